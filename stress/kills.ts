@@ -4,7 +4,7 @@ import { inParallel } from "../test/support/parallel.ts";
 import { seeded } from "../test/support/random.ts";
 import { type Case, CHECKS, type Evidence, framesOf, RESUME_CHECKS } from "./audit.ts";
 import { driveRun, type Received, readFrames, type Witness } from "./client.ts";
-import type { Cluster } from "./cluster.ts";
+import { type Cluster, PATIENCE_MS } from "./cluster.ts";
 import { HARMLESS, SECRET } from "./plan.ts";
 import { type Result, tally } from "./report.ts";
 
@@ -152,8 +152,14 @@ async function readCase(cluster: Cluster, witness: Witness): Promise<Case> {
   return { witness, run, stored, entries };
 }
 
-const post = async (cluster: Cluster, threadId: string, input: string) =>
-  (await cluster.fetch("/v1/runs", { method: "POST", body: JSON.stringify({ threadId, input }) })).json();
+/** A blocking run. Like the clients, it tries again after a 503, since on a busy machine a write can outlast its lease. */
+async function post(cluster: Cluster, threadId: string, input: string) {
+  for (const deadline = Date.now() + PATIENCE_MS; ; await sleep(100)) {
+    const response = await cluster.fetch("/v1/runs", { method: "POST", body: JSON.stringify({ threadId, input }) });
+    const answer = await response.json();
+    if (response.status !== 503 || Date.now() > deadline) return answer;
+  }
+}
 
 async function stuckThreads(cluster: Cluster, threads: Iterable<string>): Promise<string[]> {
   const stuck: string[] = [];
@@ -166,6 +172,7 @@ async function stuckThreads(cluster: Cluster, threads: Iterable<string>): Promis
 
 /** Leaves a thread with an approval that nobody decides, and sends a client there. */
 async function driveIntoBusyThread(cluster: Cluster, seed: number): Promise<Witness> {
-  await post(cluster, "canary", 'plan [[{"name":"pay","input":{"key":"pay-canary"}}]]');
+  const answer = await post(cluster, "canary", 'plan [[{"name":"pay","input":{"key":"pay-canary"}}]]');
+  if (answer.status !== "paused") throw new Error(`the canary's run did not pause: ${JSON.stringify(answer)}`);
   return driveRun(cluster, seeded(seed, "canary"), "canary", "canary");
 }

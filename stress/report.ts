@@ -10,7 +10,7 @@ export function report(title: string, summary: string, results: Result[]): boole
   console.log(`\n${title}\n  ${summary}`);
   for (const { check, findings, canFail } of results) {
     const proof = canFail ? "caught a planted fault" : "MISSED A PLANTED FAULT";
-    console.log(`  ${String(findings.length).padStart(5)} ${check.padEnd(44)} ${proof}`);
+    console.log(`  ${String(findings.length).padStart(5)} ${check.padEnd(50)} ${proof}`);
     for (const finding of findings.slice(0, 5)) console.log(`          ${finding.slice(0, 1000)}`);
   }
   return results.every(({ findings, canFail }) => findings.length === 0 && canFail);
