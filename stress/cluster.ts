@@ -7,11 +7,11 @@ import { startNginx } from "../test/support/nginx.ts";
 import { freePort } from "../test/support/ports.ts";
 import type { Random } from "../test/support/random.ts";
 import { dumpPostgres } from "../test/support/stores.ts";
+import type { Defer } from "./clean-ups.ts";
 import type { LedgerEntry } from "./plan.ts";
 
 export const AUTH = { authorization: "Bearer stress" };
 
-export type Defer = (cleanUp: () => unknown) => void;
 export type Cluster = Awaited<ReturnType<typeof startCluster>>;
 
 export interface Settings {

@@ -2,7 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Run } from "../src/schema/runs.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import { completion, startProvider } from "../test/support/provider.ts";
-import { type Defer, PATIENCE_MS, startCluster } from "./cluster.ts";
+import type { Defer } from "./clean-ups.ts";
+import { PATIENCE_MS, startCluster } from "./cluster.ts";
 import { type Result, tally } from "./report.ts";
 
 /** The model's `maxConcurrent`. */

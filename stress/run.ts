@@ -7,7 +7,8 @@ import { parseArgs } from "node:util";
 import { skipNginx } from "../test/support/nginx.ts";
 import { skipPostgres, startPostgres, type TestPostgres } from "../test/support/postgres.ts";
 import { sendBadRequests } from "./bad-requests.ts";
-import { type Defer, startCluster } from "./cluster.ts";
+import { cleanUps } from "./clean-ups.ts";
+import { startCluster } from "./cluster.ts";
 import { kills, rollingRestarts, underLoad } from "./kills.ts";
 import { sendLargeInput } from "./large/large.ts";
 import { applyLoad } from "./load/load.ts";
@@ -59,12 +60,9 @@ const seed = Number(flags.seed);
 const size = flags.short ? SHORT : FULL;
 const { clients, requests, cases, minutes } = size;
 
-const cleanUps: (() => unknown)[] = [];
-const defer: Defer = (cleanUp) => void cleanUps.push(cleanUp);
-
-async function cleanUpTo(count: number): Promise<void> {
-  while (cleanUps.length > count) await cleanUps.pop()?.();
-}
+/** What a part starts is stopped before the next group of parts begins, but they all share one Postgres. */
+const { defer, cleanUp } = cleanUps();
+const atExit = cleanUps();
 
 const nameOf = (postgres?: TestPostgres) => (postgres ? "Postgres, two instances" : "SQLite");
 
@@ -109,7 +107,7 @@ async function queue(): Promise<boolean> {
 async function stressAll(): Promise<boolean> {
   const postgres =
     skipPostgres || ["sqlite", "sqlite-resume", "queue"].includes(flags.only ?? "") ? undefined : await startPostgres();
-  if (postgres) defer(postgres.close);
+  if (postgres) atExit.defer(postgres.close);
   const run = {
     sqlite: () => stress(),
     postgres: () => !postgres || stress(postgres),
@@ -117,18 +115,17 @@ async function stressAll(): Promise<boolean> {
     "postgres-resume": () => !postgres || stressResuming(postgres),
     rolling: () => !postgres || skipNginx || deploy(postgres),
     queue,
-    load: () => applyLoad(flags.short === true, postgres, cleanUps),
+    load: () => applyLoad(flags.short === true, postgres, defer),
     large: () => sendLargeInput({ ...flags, seed }, postgres, defer),
     properties: () => checkProperties(seed, cases, postgres),
   };
   let passed = true;
-  // At the small size these mostly wait for a lease or a drain, so they go side by side.
+  // At the small size one of these parts cannot keep two cores busy, so they go side by side.
   const groupOf = (part: string) => [KILLING, RESUMING].find((group) => group.some((one) => one === part)) ?? part;
   const groups = Map.groupBy(parts, (part) => (flags.short ? groupOf(part) : part));
   for (const group of groups.values()) {
-    const before = cleanUps.length;
     passed = (await Promise.all(group.map((part) => run[part]()))).every(Boolean) && passed;
-    await cleanUpTo(before);
+    await cleanUp();
   }
   return passed;
 }
@@ -138,6 +135,9 @@ const stopped = new Promise<never>((_, reject) => {
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => reject(new Error(`stopped by ${signal}`)));
 });
 const passed = await Promise.race([stressAll(), stopped]).catch((error) => void console.error(error));
-await cleanUpTo(0);
+await cleanUp();
+await atExit.cleanUp();
+// After a failure or a signal, the parts that were still running may have started more meanwhile.
+await cleanUp();
 console.log(`\n${passed ? "Passed" : "FAILED"} with seed ${seed}, in ${Math.round(performance.now() / 1000)} s.`);
 process.exit(passed ? 0 : 1);

@@ -5,7 +5,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { type CliOptions, startCli } from "../../test/support/cli.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
-import type { Defer } from "../cluster.ts";
+import type { Defer } from "../clean-ups.ts";
 import { report } from "../report.ts";
 import { BODIES, FILES, SCHEMAS } from "./inputs.ts";
 import { HANGS, MASKS, REPLIES, RESULTS, THREADS } from "./outputs.ts";
@@ -135,6 +135,8 @@ export async function sendLargeInput(options: LargeOptions, postgres: TestPostgr
     console.log("\nLarge input (skipped: it needs Linux's /proc)");
     return true;
   }
+  const matching = match ? CASES.filter(({ name }) => new RegExp(match).test(name)) : undefined;
+  if (matching?.length === 0) throw new Error(`no case's name matches ${match}`);
   const provider = startProvider();
   defer(provider.stop);
   let passed = true;
@@ -142,10 +144,9 @@ export async function sendLargeInput(options: LargeOptions, postgres: TestPostgr
   for (const store of short && !match ? [stores[Math.floor(seed / 2) % stores.length]] : stores) {
     for (const masks of [false, true]) {
       const hasTurn = (i: number) => (seed + i + Number(masks) + Number(store !== undefined)) % 2 === 0;
-      const cases = CASES.filter(({ name }, i) => {
-        if (match) return new RegExp(match).test(name);
-        return short ? name.endsWith("!") && hasTurn(0) : name.endsWith("!") || hasTurn(i);
-      });
+      const cases =
+        matching ??
+        CASES.filter(({ name }, i) => (short ? name.endsWith("!") && hasTurn(0) : name.endsWith("!") || hasTurn(i)));
       if (cases.length === 0) continue;
       const title = `Large input on ${store ? "Postgres" : "SQLite"}${masks ? ", with mask and redact" : ""}`;
       const database = (await store?.migratedDatabase()) ?? "";

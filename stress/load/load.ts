@@ -1,4 +1,6 @@
+import { inParallel } from "../../test/support/parallel.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
+import { cleanUps, type Defer } from "../clean-ups.ts";
 import { largeThread, pausedList, stalledFollowers } from "./reads.ts";
 import type { Scenario } from "./rig.ts";
 import { expiredApprovals, hungAfterRun, idleReaders, manySubAgents } from "./runs.ts";
@@ -17,13 +19,16 @@ const SCENARIOS: Record<string, Scenario> = {
   "A full SQLite disk": fullDisk,
 };
 
-/** Overloads real servers in one way after another, prints each figure beside its bound, and says whether all held. */
-export async function applyLoad(short: boolean, postgres: TestPostgres | undefined, cleanUps: (() => unknown)[]) {
+/** Overloads real servers in each of these ways, prints each figure beside its bound, and says whether all held. */
+export async function applyLoad(short: boolean, postgres: TestPostgres | undefined, atEnd: Defer) {
   let passed = true;
-  for (const [name, scenario] of Object.entries(SCENARIOS)) {
-    const [began, others] = [performance.now(), cleanUps.length];
-    const bounds = await scenario({ short, postgres, defer: (cleanUp) => void cleanUps.push(cleanUp) });
-    while (cleanUps.length > others) await cleanUps.pop()?.();
+  // Each has its own servers. At the small size most of its time goes on one thread, or on waiting for a timer.
+  await inParallel(short ? 3 : 1, Object.entries(SCENARIOS), async ([name, scenario]) => {
+    const began = performance.now();
+    const { defer, cleanUp } = cleanUps();
+    atEnd(cleanUp);
+    const bounds = await scenario({ short, postgres, defer });
+    await cleanUp();
 
     const seconds = Math.round((performance.now() - began) / 1000);
     console.log(`\n${name} (${bounds ? `${seconds} s` : "skipped"})`);
@@ -32,6 +37,6 @@ export async function applyLoad(short: boolean, postgres: TestPostgres | undefin
       console.log(`  ${String(measured).padStart(5)} ${what.padEnd(52)} ${holds ? "at most" : "IS MORE THAN"} ${most}`);
       passed &&= holds;
     }
-  }
+  });
   return passed;
 }

@@ -6,7 +6,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Limits } from "hookline";
 import { project, startCli } from "../../test/support/cli.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
-import type { Defer } from "../cluster.ts";
+import type { Defer } from "../clean-ups.ts";
 
 /** What a scenario is given. All that it defers is done when it ends. */
 export interface Rig {

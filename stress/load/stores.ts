@@ -26,6 +26,7 @@ export const retention: Scenario = async (rig) => {
   };
   const all = await rows();
   const first = await start({ retentionMs: 1 });
+  // The signal comes as soon as any row has gone.
   await leftOf(async () => Number((await rows()) === all));
   const exit = await first.kill("SIGTERM");
   const second = await start({ retentionMs: 1 });
