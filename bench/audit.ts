@@ -15,7 +15,7 @@ const SIZES = [1000, 1_000_000];
 const BATCH = 1000;
 const LIMIT = 50;
 
-/** The first thousand entries fill each of these pages, but for the last two. */
+/** Each of these but the last two gives a full page, even in the smaller store. */
 const QUERIES: Record<string, Partial<AuditQuery>> = {
   newest: {},
   oldest: { to: at(500) },

@@ -196,6 +196,10 @@ async function listing({ origin, pid }: Server): Promise<number> {
   ];
   const requests = 3000;
   const before = cpuMicros(pid);
-  for (let i = 0; i < requests; i++) await (await fetch(`${origin}/v1/${paths[i % paths.length]}limit=20`)).text();
+  for (let i = 0; i < requests; i++) {
+    const response = await fetch(`${origin}/v1/${paths[i % paths.length]}limit=20`);
+    const text = await response.text();
+    if (!response.ok) throw new Error(`${response.url}: ${text}`);
+  }
   return (cpuMicros(pid) - before) / requests;
 }

@@ -9,6 +9,7 @@ import { join } from "node:path";
 import { createApp } from "../src/index.ts";
 import { sqliteStore } from "../src/sqlite.ts";
 import { inParallel } from "../test/support/parallel.ts";
+import { cpuMicros } from "./load.ts";
 import config from "./replay.config.ts";
 
 const runs = Number(process.argv[2] ?? 10_000);
@@ -27,7 +28,7 @@ async function fill(): Promise<string> {
   const app = await createApp({ ...config, store: sqliteStore(db) });
   let from = "";
   await inParallel(16, Array(runs / 2).keys(), async (i) => {
-    if (i === runs * 0.45) from = new Date().toISOString();
+    if (i === Math.floor(runs * 0.45)) from = new Date().toISOString();
     for (const input of ["Where is my order?", `Refund ${(i * 37) % 1000}`]) {
       const body = JSON.stringify({ input, threadId: `t${i}` });
       await (
@@ -37,11 +38,6 @@ async function fill(): Promise<string> {
   });
   await app.close();
   return from;
-}
-
-function cpuSecondsOf(pid: number): number {
-  const [user, system] = readFileSync(`/proc/${pid}/stat`, "utf8").split(") ")[1]!.split(" ").slice(11, 13);
-  return (Number(user) + Number(system)) / 100;
 }
 
 function peakMemoryOf(pid: number): string | undefined {
@@ -55,7 +51,7 @@ try {
   const { value } = await server.stdout.getReader().read();
   const url = /http:\/\/[\w.:]+/.exec(new TextDecoder().decode(value))![0];
   for (const selection of [["--from", from], []]) {
-    const [began, before] = [performance.now(), cpuSecondsOf(server.pid)];
+    const [began, before] = [performance.now(), cpuMicros(server.pid)];
     const env = { ...process.env, REFUND_LIMIT: "800" };
     const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "ignore" });
     // `maxRSS` would count this process's own memory, which the child has until it starts.
@@ -70,7 +66,7 @@ try {
     console.log(totals, {
       wallSeconds: Math.round(performance.now() - began) / 1000,
       replayCpuSeconds: Number(cpuTime.total) / 1e6,
-      serverCpuSeconds: Math.round((cpuSecondsOf(server.pid) - before) * 100) / 100,
+      serverCpuSeconds: (cpuMicros(server.pid) - before) / 1e6,
       replayPeakMemory: peak,
       load: loadavg()[0],
     });

@@ -83,6 +83,8 @@ let conversations = 0;
 const messagesFor = (workload: string) =>
   workload.startsWith("turn") ? conversation(conversations++, 100_000) : undefined;
 
+const VARIANTS = ["deno", "postgres", "redact", "mask", "confine", "file", "chat"];
+
 export type Server = Awaited<ReturnType<typeof startServer>>;
 
 /**
@@ -93,6 +95,8 @@ export type Server = Awaited<ReturnType<typeof startServer>>;
 export async function startServer(name: string, settings: Record<string, string> = {}) {
   const [kind, checkout = ROOT] = name.split("@");
   const [program, ...variants] = kind!.split("+");
+  const unknown = variants.find((variant) => !VARIANTS.includes(variant));
+  if (unknown !== undefined) throw new Error(`no variant "${unknown}"; the variants are ${VARIANTS.join(", ")}`);
   const own = program === "hookline";
   const folder = mkdtempSync(join(scratch, "server-"));
   const env: Record<string, string> = { UPSTREAM_PORT: String(upstreamPort), DB: join(folder, "db"), ...settings };
