@@ -19,13 +19,11 @@ export async function runReadme(root, cwd, cli) {
   for (const name of ["gateway.ts", ".hookline"]) rmSync(join(cwd, name), { recursive: true, force: true });
   writeFileSync(join(cwd, "hookline.config.ts"), blocks("ts")[0][1]);
   await withServer(cwd, [...cli, "serve", "--port", "0"], (url) => {
-    const ask = (pattern) =>
-      textOf(
-        run(
-          cwd,
-          command(pattern, (line) => line.replace("localhost:8787", url)),
-        ),
-      );
+    function aim(line) {
+      assert.match(line, / localhost:8787\//, "this line would not reach the server that was started for it");
+      return line.replace("localhost:8787", url);
+    }
+    const ask = (pattern) => textOf(run(cwd, command(pattern, aim)));
     assert.match(ask(/^curl.*hello/), /YOU SAID: HELLO/);
     assert.match(ask(/^curl.*my key/), /MY KEY IS \[REDACTED\]/);
     expectConsole(url);
