@@ -21,7 +21,7 @@ export function callsIn(messages: readonly Message[], kind: "pending" | "outcome
 const api = "/v1/ai-sdk/support";
 const POLL_MS = 1000;
 
-/** An older `ai` would fail at an approval's reason, so the server sends that to a browser only if it says which it has. */
+/** Older versions of `ai` fail on an approval's reason, so a page gets the reason only if it states its version. */
 const chatHeaders = { ...headers, "x-ai-sdk-version": "7.0.187" };
 
 class KeptChat extends Chat<Message> {
