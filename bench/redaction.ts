@@ -23,7 +23,7 @@ const soup = (pieces: string[]) => (round: number) => {
 };
 
 const docs = join(import.meta.dirname, "../docs");
-const pages = readdirSync(docs).filter((name) => name.endsWith(".md"));
+const pages = readdirSync(docs, { recursive: true, encoding: "utf8" }).filter((name) => name.endsWith(".md"));
 const prose = fill(pages.map((name) => readFileSync(join(docs, name), "utf8")).join("\n"));
 const library = join(import.meta.dirname, "../node_modules/@types/node");
 const types = readdirSync(library).filter((name) => name.endsWith(".d.ts"));

@@ -53,7 +53,8 @@ try {
   for (const selection of [["--from", from], []]) {
     const [began, before] = [performance.now(), cpuMicros(server.pid)];
     const env = { ...process.env, REFUND_LIMIT: "800" };
-    const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "ignore" });
+    const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "pipe" });
+    const errors = replay.stderr.text();
     // `maxRSS` would count this process's own memory, which the child has until it starts.
     let peak = "";
     const sampler = setInterval(() => {
@@ -62,6 +63,7 @@ try {
     const totals = (await replay.stdout.text()).trim().split("\n").at(-1);
     clearInterval(sampler);
     await replay.exited;
+    if (!totals?.startsWith('{"runs"')) throw new Error(`the replay failed: ${await errors}`);
     const { cpuTime } = replay.resourceUsage()!;
     console.log(totals, {
       wallSeconds: Math.round(performance.now() - began) / 1000,

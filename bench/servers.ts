@@ -18,7 +18,15 @@ process.on("exit", () => {
   for (const child of children) child.kill("SIGKILL");
   rmSync(scratch, { recursive: true, force: true });
 });
-for (const signal of ["SIGINT", "SIGTERM"]) process.on(signal, () => process.exit(1));
+
+/** Postgres is no child of this process, and takes a moment to stop. */
+const databases = new Set<() => Promise<void>>();
+async function giveUp(cause: unknown): Promise<never> {
+  console.error(cause);
+  await Promise.allSettled(Array.from(databases, (stop) => stop()));
+  process.exit(1);
+}
+for (const event of ["SIGINT", "SIGTERM", "uncaughtException"]) process.on(event, giveUp);
 
 function freePort(): number {
   const listener = Bun.listen({ hostname: "127.0.0.1", port: 0, socket: { data() {} } });
@@ -148,5 +156,6 @@ function peer(name: string): string {
 async function temporaryPostgres() {
   const { startPostgres } = await import("../test/support/postgres.ts");
   const server = await startPostgres();
-  return { url: await server.freshDatabase(), stop: server.close };
+  databases.add(server.close);
+  return { url: await server.freshDatabase(), stop: () => databases.delete(server.close) && server.close() };
 }
