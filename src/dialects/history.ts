@@ -14,6 +14,7 @@ import {
   withParts,
 } from "../schema/parts.ts";
 import { type InputMessage, MAX_FILES, type PastCall, ToolName } from "../schema/requests.ts";
+import type { Item } from "../schema/runs.ts";
 import { isStepDue, mapInSteps, type Steps } from "../util/pace.ts";
 import { nativeOf, SOME_TOOL, textParts } from "./wire.ts";
 
@@ -242,6 +243,9 @@ export function newMessages(history: readonly LocatedMessage[]): LocatedMessage[
 function withoutText({ path, message }: LocatedMessage): LocatedMessage {
   return { path, message: withParts({ ...message, content: "" }, partsOfType(givenParts(message) ?? [], "call")) };
 }
+
+/** Whether a stored item is part of its run's input. Every other item was made by the run, whatever its id. */
+export const isInputItem = ({ id }: Item): boolean => /_in\d+(_\d+)?$/.test(id);
 
 /** The calls of this run that a request has results for. */
 export function answeredIn(sent: readonly SentMessage[], runId: string): Set<string> {

@@ -30,7 +30,7 @@ const HookShape = z.strictObject({
   optionalThreadState: z.boolean().optional(),
   presets: z.array(z.string()).optional(),
   findSecrets: handler,
-  readUncut: handler,
+  readBeforeCut: handler,
   checkAgents: handler,
   ...Object.fromEntries(POINTS.map((point) => [point, handler])),
 });
@@ -41,8 +41,8 @@ function checkHook(hook: Hook, earlier: readonly Hook[], path: PropertyKey[]): v
   if (hook.findSecrets && !TEXT_GUARDS.some((point) => hook[point])) {
     throw new ConfigError(`${formatPath([...path, "findSecrets"])}: Needs one of ${TEXT_GUARDS.join(", ")}`);
   }
-  if (hook.readUncut && !hook.findSecrets)
-    throw new ConfigError(`${formatPath([...path, "readUncut"])}: Needs findSecrets`);
+  if (hook.readBeforeCut && !hook.findSecrets)
+    throw new ConfigError(`${formatPath([...path, "readBeforeCut"])}: Needs findSecrets`);
   if (earlier.some(({ name }) => name === hook.name)) {
     throw new ConfigError(`${formatPath([...path, "name"])}: duplicate hook name "${hook.name}"`);
   }

@@ -124,12 +124,12 @@ export class RunHooks implements HandlerHost {
     return found.flat();
   }
 
-  /** Gives each hook that has `readUncut` a copy of a result. */
-  async readUncut(output: Json): Promise<void> {
+  /** Gives each hook that has `readBeforeCut` a copy of the start of a result. */
+  async readBeforeCut(output: Json): Promise<void> {
     for (const link of this.#options.chain.finders) {
-      if (!link.hook.readUncut) continue;
+      if (!link.hook.readBeforeCut) continue;
       const handler = this.handler(link);
-      await handler.call(link.hook, link.hook.readUncut, await inSlices(copyInSteps(output)), handler.ctx);
+      await handler.call(link.hook, link.hook.readBeforeCut, await inSlices(copyInSteps(output)), handler.ctx);
     }
   }
 

@@ -46,8 +46,8 @@ export interface Hook<Type extends EventType = EventType> {
   presets?: readonly string[];
   /** Says where a text holds what this hook would replace. The runtime asks before it cuts a long text, and cuts elsewhere. */
   findSecrets?(text: string, ctx: HookContext): Awaitable<readonly TextSpan[]>;
-  /** With `findSecrets`: is shown a result whole before that is cut, since the cut may take away what marks a value as secret. */
-  readUncut?(output: Json, ctx: HookContext): Awaitable<void>;
+  /** With `findSecrets`: is shown the start of a long result before that is cut to text, where a value has no label from its place. */
+  readBeforeCut?(output: Json, ctx: HookContext): Awaitable<void>;
   /** Is shown every agent at startup, so that it can check the names in its options. A throw stops startup, and what it returns is logged as warnings. */
   checkAgents?(agents: readonly AgentOutline[]): readonly string[] | undefined | void;
 
@@ -112,7 +112,7 @@ export type Point = Exclude<
   | "confines"
   | "presets"
   | "findSecrets"
-  | "readUncut"
+  | "readBeforeCut"
   | "checkAgents"
   | "optionalThreadState"
 >;

@@ -1,6 +1,7 @@
 import type { RunHooks } from "../hooks/run-hooks.ts";
-import { type Json, jsonText } from "../schema/json.ts";
-import { jsonTextInSteps, slicedIfHeavy } from "../util/large-json.ts";
+import { type Json, type JsonObject, jsonText } from "../schema/json.ts";
+import { jsonTextInSteps, slicedIfHeavy, spend } from "../util/large-json.ts";
+import { inSlices, isStepDue, type Steps } from "../util/pace.ts";
 import { clearOf } from "../util/safe-cut.ts";
 
 // A filter or a mask knows a secret only when it is whole. So where text must be cut before one of them has seen it, the
@@ -30,26 +31,54 @@ function betweenWords(text: string, at: number, step: number): number {
 
 /** A tool's output that is over the limit becomes the start of its text, and a marker. No secret is split. */
 export async function cutResult(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
-  const text = await startOf(output, maxBytes + CUT_MARGIN);
+  const text = await textOf(output, maxBytes + CUT_MARGIN);
   const cut = planCut(text, maxBytes);
   return cut ? text.slice(0, await moveCut(hooks, text, cut.at, "before")) + cut.marker : output;
 }
 
 /**
- * The same for the copy that the model will be sent. Hooks that guard the model are shown more than the limit, so that
- * they see the whole of a secret that crosses it. A cut loses labels too, so they may first read all of the output.
+ * `cutResult` for the copy that the model will be sent. Hooks that guard the model are shown more than the limit, so that
+ * they see the whole of a secret that crosses it. In JSON text a value is not labelled by its place, so before the cut
+ * they may read what it will keep.
  */
 export async function cutForModel(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
   if (!hooks.guardsModel) return cutResult(hooks, output, maxBytes);
-  if (!planCut(await startOf(output, maxBytes), maxBytes)) return output;
-  await hooks.readUncut(output);
+  if (!planCut(await textOf(output, maxBytes), maxBytes)) return output;
+  await hooks.readBeforeCut(await inSlices(headOf(output, { chars: maxBytes, spare: SPARE_CHARS })));
   return cutResult(hooks, output, maxBytes + CUT_MARGIN);
 }
 
-/** An output's text, of which more than `length` characters are right if it has so many. */
-const startOf = (output: Json, length: number) => slicedIfHeavy(output, jsonTextInSteps(output, length));
+/** An output's text, which may stop once it is longer than `enough`. */
+const textOf = (output: Json, enough: number) => slicedIfHeavy(output, jsonTextInSteps(output, enough));
 
-/** The same for an output that has passed the hooks, and so may be cut anywhere. */
+/** How much is kept, past the cut, of the objects that it falls in. A label may follow its value. */
+const SPARE_CHARS = 4096;
+
+/** The members of a value that begin within `room.chars` of its text, and the short ones that follow them in an object. */
+function* headOf(value: Json, room: { chars: number; spare: number }): Steps<Json> {
+  if (typeof value !== "object" || value === null) {
+    room.chars -= String(value).length;
+    return value;
+  }
+  const isList = Array.isArray(value);
+  const head: [string, Json][] = [];
+  for (const key of isList ? value.keys() : Object.keys(value)) {
+    const member = (value as JsonObject)[key] as Json;
+    const name = isList ? "" : String(key);
+    if (room.chars > 0) {
+      room.chars -= name.length + 1;
+      head.push([name, yield* headOf(member, room)]);
+    } else if (isList || room.spare < 0) break;
+    else if (spend(room.spare, member, 1) >= 0) {
+      room.spare = spend(room.spare - name.length, member, 1);
+      head.push([name, member]);
+    } else room.spare -= name.length + 1;
+    if (isStepDue()) yield;
+  }
+  return isList ? head.map(([, member]) => member) : Object.fromEntries(head);
+}
+
+/** `cutResult` for an output that has passed the hooks, and so may be cut anywhere. */
 export function cutGuardedResult(output: Json, maxBytes: number): Json {
   const text = jsonText(output);
   const cut = planCut(text, maxBytes);

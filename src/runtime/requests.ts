@@ -3,7 +3,6 @@ import type { Auth } from "../hooks/types.ts";
 import type { Model } from "../models/model.ts";
 import { missingPrice } from "../models/prices.ts";
 import { wrongField } from "../schema/errors.ts";
-import { isInputItem } from "../schema/ids.ts";
 import type { ModelSettings } from "../schema/messages.ts";
 import type { RunRequest } from "../schema/requests.ts";
 import { inputMessages } from "../schema/requests.ts";
@@ -25,7 +24,6 @@ import type { Start, Started } from "./run/start.ts";
 import { beforeInbound, createRun, keyMismatch } from "./run/start.ts";
 import { initialState, type Plan } from "./run/state.ts";
 import type { Services } from "./services.ts";
-import { madeItems } from "./threads/items.ts";
 
 // From a request to its run: checking it against its agent, and finding a run that it repeats or goes on with.
 
@@ -57,8 +55,6 @@ export interface Starter extends Route {
   ownMessages?: Sent["messages"];
   /** If the thread has an unfinished run, cancel that rather than refuse this one. A refused request cancels nothing. */
   supersede?: boolean;
-  /** If the provider has just refused a request on this thread, this one takes its place, as a retry must. */
-  mayBeRetry?: boolean;
   /** The caller will go on from what is stored of this run, so even `transcript: "on-request"` keeps its text. */
   willContinue?: boolean;
   /** What the route has left out of the history, or has passed to the provider, that the hooks are to be told of. */
@@ -123,7 +119,6 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
     ...(body.background && { onDisconnect: "continue" }),
   };
   if (body.replace !== undefined) request.threadId ??= (await readOwnRun(services, auth, body.replace)).run.threadId;
-  else if (starter.mayBeRetry) request.replace = await refusedRun(services, auth, body);
 
   // A chat's edit replaces the run that has its message id. On a repeat that is another run, so it is no part of the key.
   const asked = messageId === undefined ? body : { ...body, replace: undefined };
@@ -159,16 +154,6 @@ export async function prepare(services: Services, body: RunRequest, starter: Sta
     makeRoom,
     joining: body.ifBusy === "join" ? await joining() : undefined,
   };
-}
-
-/** The latest run of a request's thread, if its provider failed before any output, and the request would lose no result. */
-async function refusedRun({ store }: Services, auth: Auth, body: RunRequest): Promise<string | undefined> {
-  if (body.threadId === undefined) return undefined;
-  const [latest] = (await store.runs(auth, { threadId: body.threadId, limit: 1 })).data;
-  if (latest?.error?.code !== "model_error" || latest.user !== (auth.user ?? null)) return undefined;
-  const hasResults = inputMessages(body.input).some(({ toolCalls }) => toolCalls);
-  const items = await madeItems(store, latest.id);
-  return items.every((item) => isInputItem(item) && (hasResults || item.type === "message")) ? latest.id : undefined;
 }
 
 function checkSettings(model: Model, asked: ModelSettings, planned: ModelSettings, { onUnused }: Starter): void {

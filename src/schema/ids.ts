@@ -54,9 +54,6 @@ export const joinedItemId = (runId: string, inputId: string, index: number): str
 
 export const isJoinedItem = ({ id = "" }: { id?: string }): boolean => /^item_[^_]+_j[0-9a-f]{12}_\d+$/.test(id);
 
-/** Whether a stored item is part of its run's input. Every other item was made by the run, whatever its id. */
-export const isInputItem = ({ id }: { id: string }): boolean => /_in\d+(_\d+)?$/.test(id);
-
 export const isMadeBy = (runId: string, id: string): boolean => id.startsWith(itemId(runId, ""));
 
 /** A call's id for protocols whose next request says nothing else of the run. It is within OpenAI's 40 characters. */

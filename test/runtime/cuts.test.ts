@@ -50,11 +50,15 @@ describe.each([
   });
 });
 
+/** More values than a thread remembers. */
+const MANY = Array.from({ length: 2100 }, (_, i) => ({ password: `Xk7qPz93-${i}-mWv2Lr` }));
+
 describe.each([
   ["a sibling", (log) => ({ env: [{ value: BODY, name: "DB_PASSWORD" }], log })],
   ["the key of its list", (log) => ({ password: [BODY], log })],
   ["a key that is cut off", (log) => ({ command: `login ${BODY}`, log, password: BODY })],
-  ["a line that is cut off", (log) => `login ${BODY}\n${log}\npassword: ${BODY}`],
+  ["a label, though it is a word", (log) => ({ env: [{ value: "swordfish", name: "DB_PASSWORD" }], log })],
+  ["its place before many others", (log) => ({ password: [BODY], log, rows: MANY })],
 ])("a value that is known by %s is masked in a cut result", (_, resultWith) => {
   test.each([
     [100, false],
@@ -62,24 +66,27 @@ describe.each([
     [20_000, false],
     [20_000, true],
   ])("with a log of %i words (the run ends at the result: %s)", async (words, isLast) => {
-    const hooks = [mask(), { name: "stop", shouldStopAfterTurn: () => isLast }];
+    const hooks = [mask({ spread: "strong" }), { name: "stop", shouldStopAfterTurn: () => isLast }];
     const agent = { hooks, tools: { act: spyTool(() => resultWith("lorem ".repeat(words))) } };
     const server = await serveScript([calling("act"), "Done.", "Yes."], agent, { limits: { toolResultBytes: 500 } });
     for (const input of ["Go.", "More."]) await server.run({ threadId: "t", input });
     expect(server.model.requests.at(-1).messages[2].output).toMatch(/<\w+>.*\[truncated/s);
-    expect(JSON.stringify(server.model.requests)).not.toMatch(PIECES);
+    expect(JSON.stringify(server.model.requests)).not.toMatch(new RegExp(`${PIECES.source}|swordfish`));
   });
 });
 
-test("readUncut is shown only a result that is too long, and whole", async () => {
+test("readBeforeCut is shown only a result that is too long: its start, and the short members after that", async () => {
   const seen = [];
-  const hook = { ...plainMask, findSecrets: () => [], readUncut: (output) => void seen.push(output) };
-  const results = [{ text: "short" }, { text: "long ".repeat(20_000) }];
+  const hook = { ...plainMask, findSecrets: () => [], readBeforeCut: (output) => void seen.push(output) };
+  const results = [
+    { text: "short" },
+    { rows: Array(1000).fill("x".repeat(99)), more: "long ".repeat(2000), name: "n" },
+  ];
   const agent = { hooks: [hook], tools: { act: spyTool(() => results[server.model.requests.length - 1]) } };
   const script = [calling("act"), calling("act"), "Done."];
   const server = await serveScript(script, agent, { limits: { toolResultBytes: 500 } });
   await server.run();
-  expect(seen).toEqual([results[1]]);
+  expect(seen).toEqual([{ rows: results[1].rows.slice(0, 5), name: "n" }]);
 });
 
 test("a result is not cut inside a secret, so a model that repeats it shows no piece that redact would miss", async () => {

@@ -52,9 +52,6 @@ function ageLater(): void {
   (timer as { unref?(): void }).unref?.();
 }
 
-/** Notes that are in no notebook. */
-export const blankNotes = (text: string): Notes => ({ text, list: [], bytes: 0 });
-
 /** Gives the notes on a text. They are empty if it has not been met lately. */
 export type Notebook = (text: string) => Notes;
 
@@ -71,7 +68,7 @@ const notebooks = new WeakMap<HookContext["auth"], Notebook>();
 function openNotebook(owner: string): Notebook {
   if (isWorkerd) ageIfOverdue();
   return (text) => {
-    if (text.length > MAX_NOTED_LENGTH) return blankNotes(text);
+    if (text.length > MAX_NOTED_LENGTH) return { text, list: [], bytes: 0 };
     let texts = younger.get(owner);
     let notes = texts?.get(text);
     if (notes) return notes;

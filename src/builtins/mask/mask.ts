@@ -124,7 +124,7 @@ export function mask(options: MaskOptions = {}): Hook {
     checkAgents: (agents) => checkRestoreFor(restoreFor, agents),
     optionalThreadState: true,
     findSecrets: async (text, ctx) => (await maskerOf(ctx)).findSecrets(text, ctx),
-    readUncut: async (output, ctx) => (await maskerOf(ctx)).learnFrom(output, ctx),
+    readBeforeCut: async (output, ctx) => (await maskerOf(ctx)).learnFrom(output, ctx),
     aroundModel: async (request, next, ctx) => (await maskerOf(ctx)).aroundModel(request, next, ctx),
   };
 }

@@ -14,7 +14,7 @@ import {
 } from "../../kit.ts";
 import { isHighSurrogate, isLowSurrogate } from "../common.ts";
 import { type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
-import { blankNotes, type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
+import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { MIN_LENGTH_INSIDE_A_WORD, spellings, unescapedForms, unescapeJson } from "../spellings.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
 import { beginsLikeJson, firstJsonLine, JsonDepth, splitLines } from "./layout.ts";
@@ -46,11 +46,6 @@ interface Passage {
   version: number;
   masked: string;
   masks: Mask[];
-}
-
-/** At version 0 no value is known, so the text is its own masked form. */
-function newPassage(text: string, label: string | undefined, notes: Notes): Passage {
-  return { text, label, notes, version: 0, masked: text, masks: [] };
 }
 
 /** A part of a text to be masked. A weak word or a line of mere punctuation is masked there, but is no known value. */
@@ -153,12 +148,19 @@ export class Masker {
     return [...spans, ...earlier].map(({ start, end }) => ({ start, end })).sort((a, b) => a.start - b.start);
   }
 
-  /** Remembers the values that the rules find in a result. It may be very long, so none of its texts is kept. */
+  /** Makes known the values in a result that a label gives away, since the result is about to become text. */
   async learnFrom(output: Json, ctx: HookContext): Promise<void> {
     const pace = createPacer(ctx.signal);
     await this.#recall(ctx, pace);
     const learn = async (text: string, _key?: string, label?: string) => {
-      await this.#scanAll([newPassage(text, label, blankNotes(text))], pace);
+      // A long text has its labels in it, and keeps them.
+      if (label === undefined || text.length > SLICE_LENGTH) return text;
+      const found = this.#settings.detector.findShort(text, label, this.#notebook(text));
+      for (const { start, end, rule, ids } of await this.#match(text, found, pace)) {
+        const value = text.slice(start, end);
+        if (value === text || !this.#isWeak(value))
+          this.#learn(value, { rule, ids: ids.map((id) => this.#memory.alias(id)) });
+      }
       return text;
     };
     const messages = [{ role: "tool", callId: "", name: "", status: "ok", output } as const];
@@ -200,7 +202,8 @@ export class Masker {
     if (texts.size === 0) this.#passages.set(label, texts);
     let passage = texts.get(text);
     if (!passage) {
-      passage = newPassage(text, label, this.#notebook(text));
+      // At version 0 no value is known, so the text is its own masked form.
+      passage = { text, label, notes: this.#notebook(text), version: 0, masked: text, masks: [] };
       texts.set(text, passage);
     }
     return passage;

@@ -39,10 +39,6 @@ interface Restoration {
 /** The native fields that quote the request. A hosted tool's call keeps its placeholders, since those are what the tool got. */
 const QUOTES_REQUEST = /^(?:cited_text|document_title|stop_sequence|stop_reason|matched_stop)$/;
 
-/** A provider's summary takes the place of the caller's history, so no later request could restore its placeholders. */
-const isSummary = (fields: JsonObject): fields is JsonObject & { content: string } =>
-  fields.type === "compaction" && typeof fields.content === "string";
-
 /** Gives a function that puts the values back into each batch of one reply. `isTyped` says that its text is JSON. */
 export function restoreBatches(
   restoration: Restoration,
@@ -125,8 +121,6 @@ export function restoreBatches(
           events.push({ ...event, stopSequence: restoreWhole(event.stopSequence) });
         } else if (event.type === "native" && (event.of === "text" || event.of === "reply")) {
           events.push({ ...event, fields: restoreQuotes(event.fields) as JsonObject });
-        } else if (event.type === "native" && isSummary(event.fields)) {
-          events.push({ ...event, fields: { ...event.fields, content: restoreWhole(event.fields.content) } });
         } else events.push(event);
       }
     }

@@ -39,7 +39,7 @@ export function witnessed(hook: Hook): Hook {
       };
     }
   }
-  for (const name of ["findSecrets", "readUncut"] as const) {
+  for (const name of ["findSecrets", "readBeforeCut"] as const) {
     const method: ((text: string, ctx: HookContext) => unknown) | undefined = hook[name];
     if (!method) continue;
     wrapped[name] = function (this: Hook, text: string, ctx: HookContext) {

@@ -1,10 +1,11 @@
 import type { Frame } from "../../schema/events.ts";
-import { isInputItem, isJoinedItem } from "../../schema/ids.ts";
+import { isJoinedItem } from "../../schema/ids.ts";
 import { jsonText } from "../../schema/json.ts";
 import type { Item, Run } from "../../schema/runs.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { inSlices, isStepDue, type Steps } from "../../util/pace.ts";
 import { RunEncoder } from "../encoder.ts";
+import { isInputItem } from "../history.ts";
 import {
   aiSdkEncoder,
   type Chunk,

@@ -107,9 +107,8 @@ export function* readTools(
   const unchosen = tools.length > 0 ? { tools } : {};
   if ((given ?? "auto") === "auto" || !context.takes("tools", "tool_choice")) return unchosen;
 
-  // A word that hookline does not know, such as Mistral's `any`, is the provider's to judge.
-  if (context.isNative && typeof given === "string" && !Choice.safeParse(given).success) return unchosen;
-  const choice = yield* readAllAt("tool_choice", Choice, given);
+  // This is Mistral's word for it. The provider is sent the caller's own.
+  const choice = context.isNative && given === "any" ? "required" : yield* readAllAt("tool_choice", Choice, given);
   if (typeof choice === "string")
     return choice === "required" && context.isPassthrough && !tools[0] ? {} : { tools, toolChoice: choice };
   if (choice.type === "function" || (choice.type === "custom" && context.isPassthrough)) {

@@ -156,6 +156,35 @@ export function withoutRepeatedCalls(turns: readonly Turn[]): Turn[] {
   });
 }
 
+/**
+ * Under passthrough a client sends a request again when the provider has refused it, and the thread keeps each attempt.
+ * Gives the `earlier` turns without a question that ended its run and that the next run asks again.
+ */
+export function withoutRetries(earlier: readonly Turn[], own: readonly Turn[]): Turn[] {
+  const all = [...earlier, ...own];
+  const left: Turn[] = [];
+  for (const [i, turn] of earlier.entries()) {
+    let next = i + 1;
+    const question = all[next]?.through?.runId === turn.through?.runId ? undefined : questionIn(turn);
+    // A request may have results before its question.
+    while (question && (all[next]?.messages[0] as ChatMessage | undefined)?.toolCalls) next++;
+    const last = left.at(-1);
+    if (!question || question !== questionIn(all[next])) left.push(turn);
+    // Sealed turns are matched with items by counting, so the one before stands for this one's too.
+    else if (last?.published)
+      left[left.length - 1] = { ...last, published: last.published.concat(turn.published ?? []) };
+  }
+  return left;
+}
+
+/** The text of a user's turn as it was published, which is all that a failed run has left of it. */
+function questionIn(turn: Turn | undefined): string | undefined {
+  const message = turn?.messages[0];
+  if (turn?.summary || message?.role !== "user") return undefined;
+  const item = turn?.published?.[0];
+  return item?.type === "message" ? item.text : message.content;
+}
+
 async function loadFiles(store: Blobs, files: readonly FileInfo[]): Promise<MessageFile[]> {
   const ids = files.map(({ id }) => readFileId(id));
   const blobs = await Promise.all(ids.map(({ runId, digest }) => store.blob(runId, digest)));

@@ -4,7 +4,15 @@ import type { Item } from "../../schema/runs.ts";
 import { type History, SKIP_SEAL, type Store, type StoredBlob } from "../../store/store.ts";
 import { parseInSteps, sameInSteps, stringifyInSteps } from "../../util/large-json.ts";
 import { createPacer, inSlices, mapEach } from "../../util/pace.ts";
-import { loadHistory, messagesOf, NO_RESULT, summaryText, toTurns, withoutRepeatedCalls } from "../entrance/history.ts";
+import {
+  loadHistory,
+  messagesOf,
+  NO_RESULT,
+  summaryText,
+  toTurns,
+  withoutRepeatedCalls,
+  withoutRetries,
+} from "../entrance/history.ts";
 import { modelOf } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
 import { type RunHints, readTurn, type SealedTurns, type Turn, writeTurn } from "../run/state.ts";
@@ -110,7 +118,7 @@ export async function afterStoredTurns(
     stored = (await turnsOfThread(run, history)) ?? (await loadHistory(run.services.store, history, turnsOfItems));
   else if (own.some(isPlaced) && (await inSlices(sameInSteps(before, after))))
     stored = (await turnsOfBranch(run, follows, copy, own)) ?? copy;
-  const turns = withoutRepeatedCalls(withAnswers(stored, own, follows !== undefined));
+  const turns = withoutRepeatedCalls(withAnswers(withoutRetries(stored, own), own, follows !== undefined));
   return inSlices(fitToRequest(run, turns, new Set(messagesOf(own))));
 }
 

@@ -20,7 +20,7 @@ import { copyInSteps, sameInSteps } from "../../util/large-json.ts";
 import { inSlices, mapInSteps, type Steps } from "../../util/pace.ts";
 import { reviewInput } from "../calls/review.ts";
 import type { Agent } from "../config/agents.ts";
-import { answeredCallIds, loadHistory, withoutRepeatedCalls } from "../entrance/history.ts";
+import { answeredCallIds, loadHistory, withoutRepeatedCalls, withoutRetries } from "../entrance/history.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { blocked, type Outcome, runAgent } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
@@ -252,7 +252,8 @@ export async function takeInput(
       if (state.plan.native && request.threadId === undefined) for (const [i, turn] of added.entries()) turn.sent = i;
       const earlier = isFirst ? undefined : early || (await loadHistory(services.store, history));
       if (earlier) run.checkpointer?.log.noteHistory(earlier, agent.compaction !== undefined);
-      state.turns = earlier ? withoutRepeatedCalls([...earlier, ...added]) : added;
+      const kept = earlier && state.plan.native ? withoutRetries(earlier, added) : earlier;
+      state.turns = kept ? withoutRepeatedCalls([...kept, ...added]) : added;
     }
     if (state.start) Object.assign(state, { start: undefined, respond: decision?.respond });
   });

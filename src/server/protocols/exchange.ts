@@ -13,7 +13,7 @@ import {
   writePieces,
 } from "../../dialects/encoder.ts";
 import { relayedError, type WireError } from "../../dialects/error-forms.ts";
-import { answeredIn } from "../../dialects/history.ts";
+import { answeredIn, isInputItem } from "../../dialects/history.ts";
 import { OrderedReply, replyOf } from "../../dialects/passthrough/encoder.ts";
 import { OUTPUT_BLOCK } from "../../dialects/responses/encoder.ts";
 import type { Batch, Feed } from "../../runtime/readers/feed.ts";
@@ -21,7 +21,7 @@ import type { RunHandle } from "../../runtime/readers/follow.ts";
 import { isRefusedOutput } from "../../runtime/run/abort.ts";
 import type { Runtime } from "../../runtime/runtime.ts";
 import { type Failure, type Frame, isDelta, isTerminal, type RunEvent, type StopReason } from "../../schema/events.ts";
-import { callersId, isInputItem, isJoinedItem, itemId } from "../../schema/ids.ts";
+import { callersId, isJoinedItem, itemId } from "../../schema/ids.ts";
 import type { Run } from "../../schema/runs.ts";
 import type { Protocol } from "../../schema/terms.ts";
 import { type Usage, usageSince } from "../../schema/usage.ts";

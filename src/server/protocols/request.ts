@@ -220,8 +220,6 @@ export class ProtocolRequest implements ParseContext {
       unseen,
       onUnused,
       resent: true,
-      // A client whose history has an unanswered message before its last means that one to stay.
-      mayBeRetry: this.isPassthrough && whole.at(-2)?.message.role !== "user",
     };
     const handle = await startRun(this.#c, this.#runtime, request, streamed, starter).catch((error) => {
       throw relocate(error, placed);

@@ -209,19 +209,12 @@ describe("two filters", () => {
   });
 });
 
-test.each([true, false])(
-  "a provider's summary has the values back, and is masked again (stream: %s)",
-  async (stream) => {
-    const summary = (content: string) => ({ type: "compaction", content });
-    const reply = ({ body }, i) => mock.message([...(i ? [] : [summary(body.messages[0].content)]), text("Ok.")]);
-    const server = await servePassthrough(reply, withHooks(mask()));
-    const { content } = await server.ask("messages", TERMS.messages.body([user(`It is ${TOKEN}`)]), stream);
-    expect(content[0]).toEqual(summary(`It is ${TOKEN}`));
-    await server.ask("messages", TERMS.messages.body([{ role: "assistant", content }, user("Go on.")]));
-    const [first, second] = server.sent();
-    expect(second.messages[0].content[0]).toEqual(summary(first.messages[0].content));
-  },
-);
+test("a provider's summary keeps its placeholders, so a value that has lost its label is not sent back", async () => {
+  const reply = ({ text: sent }) => mock.message([{ type: "compaction", content: `Use ${/<\w+>/.exec(sent)}.` }]);
+  const server = await servePassthrough(reply, withHooks(mask()));
+  const { content } = await server.ask("messages", TERMS.messages.body([user("password: Xk7qPz93mWv2Lr")]));
+  expect(content[0].content).toMatch(/^Use <\w+>\.$/);
+});
 
 test("a placeholder is restored across two blocks, and text that only begins like one stays in its own", async () => {
   const reply = ({ body }) => {

@@ -438,41 +438,28 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
     },
   );
 
-  test.each([
-    [429, "Two."],
-    [400, "Another."],
-  ])("a message that the provider refused with %i gives way to the next", async (status, next) => {
-    const server = await servePassthrough([says("Fine."), { status }, { status }, says("Done.")]);
-    const first = await onThread(server, [user("One.")]);
-    for (const stream of [true, false])
-      await expect(onThread(server, [user("Two.")], stream)).rejects.toMatchObject({ status });
-    await onThread(server, [user(next)]);
-    expect(server.sent()[3][key]).toMatchObject([user("One."), { role: echo(first)[0].role }, user(next)]);
-    const { data } = await server.get("/v1/threads/t/items");
-    expect(data.map(({ text }) => text)).toEqual(["One.", "Fine.", next, "Done."]);
-  });
-
-  test("a refused message stays if the client's history keeps it", async () => {
-    const server = await servePassthrough([{ status: 429 }, says("Done.")]);
-    await expect(onThread(server, [user("One.")])).rejects.toMatchObject({ status: 429 });
-    await onThread(server, [user("One."), user("Two.")]);
-    expect(server.provider.requests[1].text.match(/One|Two/g)).toEqual(["One", "Two"]);
-  });
+  test.each([protocol, protocol === "chat" ? "messages" : "chat"])(
+    "a message that is sent again after a refusal is read once by a provider of %s",
+    async (upstream) => {
+      const script = (_, i: number) => ([1, 2, 4].includes(i) ? { status: 429 } : TERMS[upstream].says(`Fine ${i}.`));
+      const server = await servePassthrough(script, { upstream, config: { hooks: [redact()] } });
+      const statuses = [];
+      for (const text of ["One.", ...Array(3).fill(`Two: ${TOKEN}`), "Three.", "Four.", "Four."])
+        statuses.push((await onThread(server, [user(text)]).catch((error) => error)).status === 429);
+      expect(statuses).toEqual([false, true, true, false, true, false, false]);
+      const read = server.provider.requests.map(({ text }) => text.match(/One|Two|Three|Four/g).join(" "));
+      expect([read[3], read[6]]).toEqual(["One Two", "One Two Three Four Four"]);
+    },
+  );
 
   test("a result and a question that are sent again after a refusal are read once", async () => {
-    const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, says("Done.")]);
+    const server = await servePassthrough([calls("cat", { path: "a" }), { status: 429 }, { status: 429 }, says("Ok.")]);
     const history = [user("One."), ...answering(await onThread(server, [user("One.")]), "A file."), user("Two.")];
-    await expect(onThread(server, history)).rejects.toMatchObject({ status: 429 });
+    for (const stream of [true, false])
+      await expect(onThread(server, history, stream)).rejects.toMatchObject({ status: 429 });
     await onThread(server, history);
-    expect(server.provider.requests[2].text.match(/One|A file|Two/g)).toEqual(["One", "A file", "Two"]);
-  });
-
-  test("a run whose provider failed after a tool had run stays in the thread", async () => {
-    const replies = [calls("own", {}), { status: 400 }, says("Done.")];
-    const server = await servePassthrough(replies, { agent: { tools: { own } } });
-    await expect(onThread(server, [user("One.")], false)).rejects.toMatchObject({ status: 400 });
-    await onThread(server, [user("Two.")]);
-    expect(server.provider.requests[2].text).toMatch(/One\..*Its own result\..*Two\./);
+    await onThread(server, [user("Three.")]);
+    expect(server.provider.requests[4].text.match(/One|A file|Two|Three/g)).toEqual(["One", "A file", "Two", "Three"]);
   });
 
   test("a thread goes on after a reply that is empty", async () => {

@@ -569,6 +569,14 @@ test.each([
   expect(translated.response.status).toBe(400);
 });
 
+test("Mistral's word for a required call holds for the first step only", async () => {
+  const { calls, says, body } = TERMS.chat;
+  const tools = { own: tool({ description: "", input: z.object({}), run: () => 7 }) };
+  const server = await servePassthrough([calls("own", {}), says("Done.")], { agent: { tools }, check: false });
+  await server.ask("chat", body([user("Hi")], { tools: [TERMS.chat.tool("cat")], tool_choice: "any" }));
+  expect(server.sent().map(({ tool_choice = "auto" }) => tool_choice)).toEqual(["any", "auto"]);
+});
+
 test("a response needs an input, unless its provider has one", async () => {
   for (const more of [{}, { input: [] }]) {
     const { response } = await post("responses", { model: "m", ...more });
