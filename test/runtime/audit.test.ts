@@ -359,3 +359,14 @@ test("old results that a client sends again add one entry to a run, however many
   // The last result is new, and has an entry of its own.
   expect((await audit(server)).map(({ tool }) => tool)).toEqual(["a", "b", "b"]);
 });
+
+test("the reason for refusing a sub-agent's task goes with the conversation", async () => {
+  const hooks = [{ name: "door", beforeInbound: () => ({ block: "Not that." }) }];
+  const agents = { helper: { model: scriptedModel(() => "Hi."), hooks, internal: true } };
+  const tools = { help: agentTool({ agent: "helper", description: "Helps." }) };
+  const server = await serveScript([calling("help", { input: "Go." }), "Done."], { tools }, { agents });
+  await server.run({ threadId: "t" });
+  expect(await audit(server)).toMatchObject([{ threadId: "t", reason: "Not that." }]);
+  await fetch(`${server.url}/v1/threads/t`, { method: "DELETE" });
+  expect(brief(await audit(server))).toEqual(["block door beforeInbound"]);
+});

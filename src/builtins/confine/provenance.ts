@@ -15,6 +15,7 @@ import {
   addressesIn,
   alphanumericsOf,
   hostOf,
+  isMadeOf,
   isSubsequence,
   keyOf,
   linksIn,
@@ -67,6 +68,9 @@ interface Input {
 
 /** A result vouches for nothing if its input is longer, since looking for each repeat would take too long. */
 const MAX_COMPARED = 65_536;
+
+/** How many arguments a tool is taken to join into one value. */
+const MAX_JOINED = 4;
 
 /** How the runtime begins the note that stands for a file. The file's name follows, which no person need have written. */
 const FILE_NOTE = "[A file was left out: ";
@@ -306,7 +310,10 @@ export class Provenance {
       given ??= alphanumericsOf(input.texts.join(""));
       const letters = alphanumericsOf(value);
       const madeUp = input.madeUp.get(hostOf(value)) ?? [];
-      return given.includes(letters) || madeUp.some((one) => letters.includes(one) || isSubsequence(letters, one));
+      if (given.includes(letters)) return true;
+      // A tool may join its arguments in another order than the model wrote them in.
+      if (input.isMisled && isMadeOf(letters, given, Math.min(input.texts.length, MAX_JOINED))) return true;
+      return madeUp.some((one) => letters.includes(one) || isSubsequence(letters, one));
     };
     for (const link of await linksIn(text, pace)) {
       await pace();

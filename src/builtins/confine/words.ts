@@ -210,3 +210,23 @@ export function isSubsequence(part: string, whole: string): boolean {
   for (let at = 0; at < whole.length; at++) if (whole[at] === part[found]) found++;
   return found === part.length;
 }
+
+/** So few letters can be pieced together from almost any text. */
+const MIN_PIECED = 8;
+
+/** Whether `letters` can be cut into at most so many pieces that each stand in `text`. */
+export function isMadeOf(letters: string, text: string, pieces: number): boolean {
+  if (letters.length < MIN_PIECED) return false;
+  let start = 0;
+  for (let piece = 0; piece < pieces; piece++) {
+    // A binary search finds the longest piece, and none shorter could do better.
+    let end = start;
+    for (let most = letters.length; end < most; ) {
+      const middle = (end + most + 1) >> 1;
+      if (text.includes(letters.slice(start, middle))) end = middle;
+      else most = middle - 1;
+    }
+    start = end;
+  }
+  return start === letters.length;
+}

@@ -498,7 +498,7 @@ export class Playback {
         const core = new RunCore(this.#services, this.agent, record, initialState(start.auth, start.plan), shared);
         playbacks.set(core.abort.signal, this);
         const loan = { threadId: record.run.threadId, changes: {} };
-        const pass = (input: Input) => refusingOnFailure(core, undefined, () => passHooks(core, start, input, loan));
+        const pass = (input: Input) => refusingOnFailure(core, {}, () => passHooks(core, start, input, loan));
         this.isJoining = true;
         await unlessRefused(beforeInbound(core, start).then(({ input }) => pass(input)));
         this.isJoining = false;

@@ -177,14 +177,14 @@ export class RunAudit {
     await this.#core.services.store.addAudit(records).then(() => this.committed(records), this.#logLoss);
   }
 
-  /** Commits the entries of a request that the hooks have refused. Never rejects. */
-  async commitRefused(): Promise<void> {
+  /** Commits the entries of a request that the hooks have refused, under the thread that it `named`. Never rejects. */
+  async commitRefused(named: string = this.#record.run.threadId): Promise<void> {
     const { store, refusals } = this.#core.services;
     const { auth } = this.#core.state;
     await this.drain();
     try {
       // The request may name any thread, and is logged under one only if that is there for its sender.
-      const threadId = (await store.thread(auth, this.#record.run.threadId))?.id ?? null;
+      const threadId = (await store.thread(auth, named))?.id ?? null;
       const request = { runId: null, threadId, user: auth.user ?? null };
       for (const entry of this.#ready.splice(0)) {
         const record = { ...recordOf(this.#record, entry), ...request, id: newAuditId() };

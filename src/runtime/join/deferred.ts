@@ -2,18 +2,15 @@
 // tool like any other, and then has the outcome join the conversation.
 
 import { Refusal } from "../../schema/errors.ts";
-import { newApprovalId, newCallId, newRunId } from "../../schema/ids.ts";
+import { newApprovalId, newRunId } from "../../schema/ids.ts";
 import { copy } from "../../schema/json.ts";
-import type { Message } from "../../schema/messages.ts";
 import type { RunRequest } from "../../schema/requests.ts";
 import { hasEnded } from "../../schema/terms.ts";
 import { NO_USAGE } from "../../schema/usage.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
-import { inSlices } from "../../util/pace.ts";
 import { runCalls } from "../calls/calls.ts";
 import { deferredResult } from "../calls/gate.ts";
-import { storedResult } from "../entrance/history.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
 import { beginLog } from "../run/checkpoint-log.ts";
@@ -21,10 +18,11 @@ import { drive } from "../run/ending.ts";
 import { resolvePlan } from "../run/plan.ts";
 import { ActiveRun, RunCore } from "../run/run.ts";
 import { announceStart, createRun, newRecord } from "../run/start.ts";
-import type { CallResult, Joined, JoinedBody, PendingApproval, RunState, Step, StepCall, Turn } from "../run/state.ts";
+import type { CallResult, Joined, PendingApproval, RunState, Step, StepCall } from "../run/state.ts";
 import { initialState } from "../run/state.ts";
 import { runThatTook } from "./inbox.ts";
-import { joinId, offerInput, packInput } from "./offer.ts";
+import { joinId, offerInput } from "./offer.ts";
+import { packOutcome } from "./outcome.ts";
 
 type Deferred = NonNullable<RunState["deferred"]>;
 
@@ -116,42 +114,6 @@ async function deliverOutcome(run: ActiveRun, call: StepCall, { threadId }: Defe
       await sleep(Math.min(FIRST_RETRY_MS * 2 ** refusals++, MAX_RETRY_MS), abort.signal);
     }
   }
-}
-
-/**
- * A provider takes only one result for a call, so the outcome is the call again, under a new id, with its result.
- * Only a run of the same agent and user gets it raw. Any other has hooks of its own, and gets it as it was published.
- */
-async function packOutcome(run: ActiveRun, id: string, call: StepCall, isRaw: boolean): Promise<Joined> {
-  const { state, hooks } = run;
-  const { name } = call;
-  const callId = newCallId();
-  const bodies = publishedOf(run, callId);
-  const { originalInput: input, result } = isRaw ? call : asStored(bodies);
-  const messages: Message[] = [
-    { role: "assistant", content: "", toolCalls: [{ callId, name, input }] },
-    { role: "tool", callId, name, ...(result as CallResult) },
-  ];
-  const learnt = { emitted: [], secrets: hooks.secrets.list, changes: (state.deferred as Deferred).changes };
-  const outcome = run.record.expired ? "expired" : "decided";
-  return inSlices(packInput({ id, outcome, turns: [{ messages, bodies }], files: [], ...learnt }));
-}
-
-function asStored(bodies: readonly JoinedBody[]): Pick<StepCall, "originalInput" | "result"> {
-  const call = bodies.find((body) => body.type === "tool_call");
-  return { originalInput: call?.input ?? {}, result: storedResult(bodies.find((body) => body.type === "tool_result")) };
-}
-
-/** The call and its result as the hooks left them, under another id. */
-function publishedOf({ state, exit, record }: ActiveRun, callId: string): JoinedBody[] {
-  const shown = new Set(exit.items().map(({ id }) => id));
-  const { published = [] } = state.turns[0] as Turn;
-  return published.map(({ id, runId, createdAt, ...body }) => ({
-    ...body,
-    callId,
-    ...(body.type === "tool_result" && { outcomeOf: record.run.id }),
-    ...(!shown.has(id) && { hidden: true }),
-  }));
 }
 
 /** Starts a background run to read the outcome. It has the plan that the asking run was given, less the client's tools. */

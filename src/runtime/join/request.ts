@@ -46,7 +46,7 @@ export async function joinRun(
   const { secrets, sentTexts } = hooks;
   const core = new RunCore(services, agent, record, state, { threadState, secrets, sentTexts });
   await threadState.load();
-  const input = await refusingOnFailure(core, signal, () => passHooks(core, start, admitted, loan));
+  const input = await refusingOnFailure(core, { signal }, () => passHooks(core, start, admitted, loan));
   const emitted = [...inbound.emitter.early, ...input.emitted];
   const offer = { ...input, emitted, unseen: start.plan.unseen };
   const joined = await offerInput(services, { tenant: auth.tenant, runId }, offer, signal);

@@ -38,6 +38,7 @@ import { type Sent, sentTextsOf } from "./sent.ts";
 import { initialState, type Joined, type Plan, type RunHints, type RunState, type Turn, writeTurn } from "./state.ts";
 
 const checkpointing = lazy(() => import("./checkpoint-log.ts"));
+const outcomes = lazy(() => import("../join/outcome.ts"));
 const storedTurns = lazy(() => import("../passthrough/stored-turns.ts"));
 
 /** The run that starts a sub-agent, and what may be stored of a turn of the sub-agent's input. */
@@ -257,6 +258,8 @@ export async function takeInput(
     }
     if (state.start) Object.assign(state, { start: undefined, respond: decision?.respond });
   });
+  if (run.record.run.replaces && history.items.some((item) => "pendingRunId" in item))
+    await (await outcomes()).rejoinOutcomes(run, history);
   return runAgent(run, decision?.respond);
 }
 
@@ -345,9 +348,9 @@ export function newRecord(start: RecordFacts): RunRecord {
 }
 
 /** Gives the request as `beforeInbound` leaves it, or refuses it. None of it is stored unless these hooks let it through. */
-export function beforeInbound(core: RunCore, { request, headers, signal, embed }: Start): Promise<RunRequest> {
+export function beforeInbound(core: RunCore, { request, headers, signal, embed, parent }: Start): Promise<RunRequest> {
   const { hooks, state } = core;
-  return refusingOnFailure(core, signal, async () => {
+  return refusingOnFailure(core, { signal, parent }, async () => {
     const { value, decision } = await decide(hooks.at("beforeInbound"), request, {
       verdict: verdicts.beforeInbound,
       args: (value, handler) =>
@@ -378,7 +381,7 @@ export function beforeInbound(core: RunCore, { request, headers, signal, embed }
 /** Calls hooks for a request that has no run of its own, so that whatever stops them is the request's refusal. */
 export async function refusingOnFailure<T>(
   { hooks, abort, services, audit }: RunCore,
-  signal: AbortSignal | undefined,
+  { signal, parent }: Pick<Start, "signal" | "parent">,
   work: () => Promise<T>,
 ): Promise<T> {
   const leave = () => abort.stop(new Cancelled("the client disconnected"));
@@ -391,7 +394,8 @@ export async function refusingOnFailure<T>(
     if (abort.cause instanceof Cancelled) throw clientLeft();
     if (error instanceof Interrupted) throw shuttingDown();
     const isBlocked = error instanceof Refusal && error.code === "inbound_blocked";
-    if (isBlocked || abort.cause instanceof HookFailure) await audit.commitRefused();
+    // A sub-agent's own thread is never made, so its reason goes when the conversation does.
+    if (isBlocked || abort.cause instanceof HookFailure) await audit.commitRefused(parent?.run.rootThreadId);
     if (!(abort.cause instanceof HookFailure)) throw error;
     const { message, label, hook = "" } = await describeHookFailure(hooks.at("onText"), abort.cause);
     throw new Refusal("hook_error", message, { label, hook });

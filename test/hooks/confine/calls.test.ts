@@ -159,6 +159,7 @@ describe("trusted text", () => {
     for (const calls of [
       [lookUp({ user: "eve%40outside.invalid" })],
       [lookUp({ user: "eve", host: "outside.invalid" })],
+      [lookUp({ host: "outside.invalid", user: "eve" })],
       [lookUp({ user: EVIL }), lookUp()],
       [lookUp({ user: "e+tag+ve@outside.invalid" })],
       [lookUp({ user: "eve%40outside.invalid" }), lookUp()],

@@ -131,8 +131,8 @@ describe("a chat's next message", () => {
     await quiet(shop);
     await page.sendMessage({ text: "well?", messageId: page.messages[4].id });
     expect((await page.reload()).calls).toMatchObject([
-      { output: "refund 5" },
       { errorText: "The call was withdrawn." },
+      { output: "refund 5" },
     ]);
   });
 });
@@ -174,6 +174,21 @@ test("an approval shows rememberAs, and a late approver is told that it was with
   expect(staff.refusal).toMatchObject({ code: "already_decided", details: { outcome: "withdrawn" } });
   const resume = [{ interruptId: approvalId, status: "resolved", payload: { approved: true } }];
   expect(await agUiClient(shop.url, as("sue")).run({ resume })).toMatchObject([{ metadata: { outcome: "withdrawn" } }]);
+});
+
+test("an edit of a later message does not lose the outcome that followed it", async () => {
+  const shop = await serveShop();
+  await shop.run({ threadId: "t", input: "refund" });
+  let { id } = (await shop.run({ threadId: "t", input: "when?" })).body;
+  await shop.decide();
+  await quiet(shop);
+  for (const input of ["how long?", "well?"]) {
+    ({ id } = (await shop.run({ input, replace: id })).body);
+    expect(shop.lastRead().slice(-4)).toEqual(["Asked.", input, "", "refund 5"]);
+  }
+  const later = (await shop.run({ threadId: "t", input: "thanks" })).body;
+  await shop.run({ input: "thank you", replace: later.id });
+  expect(shop.lastRead().filter((text) => text === "refund 5")).toEqual(shop.ran);
 });
 
 test("an outcome waits while a gateway's run has the thread, and is read after it", async () => {
