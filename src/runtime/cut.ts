@@ -44,8 +44,9 @@ export async function cutResult(hooks: RunHooks, output: Json, maxBytes: number)
 export async function cutForModel(hooks: RunHooks, output: Json, maxBytes: number): Promise<Json> {
   if (!hooks.guardsModel) return cutResult(hooks, output, maxBytes);
   if (!planCut(await textOf(output, maxBytes), maxBytes)) return output;
-  await hooks.readBeforeCut(await inSlices(headOf(output, { chars: maxBytes, spare: SPARE_CHARS })));
-  return cutResult(hooks, output, maxBytes + CUT_MARGIN);
+  const shownBytes = maxBytes + CUT_MARGIN;
+  await hooks.readBeforeCut(await inSlices(headOf(output, { chars: shownBytes, spare: SPARE_CHARS })));
+  return cutResult(hooks, output, shownBytes);
 }
 
 /** An output's text, which may stop once it is longer than `enough`. */
@@ -54,19 +55,21 @@ const textOf = (output: Json, enough: number) => slicedIfHeavy(output, jsonTextI
 /** How much is kept, past the cut, of the objects that it falls in. A label may follow its value. */
 const SPARE_CHARS = 4096;
 
-/** The members of a value that begin within `room.chars` of its text, and the short ones that follow them in an object. */
+/** As much of a value as makes `room.chars` of JSON, escapes aside, and the short members that follow that in an object. */
 function* headOf(value: Json, room: { chars: number; spare: number }): Steps<Json> {
   if (typeof value !== "object" || value === null) {
-    room.chars -= String(value).length;
-    return value;
+    const kept = typeof value === "string" ? value.slice(0, Math.max(room.chars, 0)) : value;
+    room.chars -= typeof kept === "string" ? kept.length + '""'.length : String(kept).length;
+    return kept;
   }
+  room.chars -= "[]".length;
   const isList = Array.isArray(value);
   const head: [string, Json][] = [];
   for (const key of isList ? value.keys() : Object.keys(value)) {
     const member = (value as JsonObject)[key] as Json;
     const name = isList ? "" : String(key);
     if (room.chars > 0) {
-      room.chars -= name.length + 1;
+      room.chars -= (isList ? 0 : `"${name}":`.length) + Math.min(head.length, 1);
       head.push([name, yield* headOf(member, room)]);
     } else if (isList || room.spare < 0) break;
     else if (spend(room.spare, member, 1) >= 0) {

@@ -58,7 +58,8 @@ describe.each([
   ["the key of its list", (log) => ({ password: [BODY], log })],
   ["a key that is cut off", (log) => ({ command: `login ${BODY}`, log, password: BODY })],
   ["a label, though it is a word", (log) => ({ env: [{ value: "swordfish", name: "DB_PASSWORD" }], log })],
-  ["its place before many others", (log) => ({ password: [BODY], log, rows: MANY })],
+  ["its place, though it is long", (log) => ({ password: [BODY.repeat(150)], log, more: log })],
+  ["its place before many others", (log) => ({ password: [BODY], log, more: "x ".repeat(40_000), rows: MANY })],
 ])("a value that is known by %s is masked in a cut result", (_, resultWith) => {
   test.each([
     [100, false],
@@ -70,7 +71,7 @@ describe.each([
     const agent = { hooks, tools: { act: spyTool(() => resultWith("lorem ".repeat(words))) } };
     const server = await serveScript([calling("act"), "Done.", "Yes."], agent, { limits: { toolResultBytes: 500 } });
     for (const input of ["Go.", "More."]) await server.run({ threadId: "t", input });
-    expect(server.model.requests.at(-1).messages[2].output).toMatch(/<\w+>.*\[truncated/s);
+    expect(server.model.requests.at(-1).messages[2].output).toContain("[truncated");
     expect(JSON.stringify(server.model.requests)).not.toMatch(new RegExp(`${PIECES.source}|swordfish`));
   });
 });
@@ -78,15 +79,14 @@ describe.each([
 test("readBeforeCut is shown only a result that is too long: its start, and the short members after that", async () => {
   const seen = [];
   const hook = { ...plainMask, findSecrets: () => [], readBeforeCut: (output) => void seen.push(output) };
-  const results = [
-    { text: "short" },
-    { rows: Array(1000).fill("x".repeat(99)), more: "long ".repeat(2000), name: "n" },
-  ];
+  const rows = Array(10_000).fill({ a: "b", c: 1 });
+  const results = [{ text: "short" }, { rows, more: "long ".repeat(2000), name: "n" }, "long ".repeat(99_999)];
   const agent = { hooks: [hook], tools: { act: spyTool(() => results[server.model.requests.length - 1]) } };
-  const script = [calling("act"), calling("act"), "Done."];
+  const script = [...results.map(() => calling("act")), "Done."];
   const server = await serveScript(script, agent, { limits: { toolResultBytes: 500 } });
   await server.run();
-  expect(seen).toEqual([{ rows: results[1].rows.slice(0, 5), name: "n" }]);
+  expect(Object.keys(seen[0])).toEqual(["rows", "name"]);
+  for (const head of [seen[0], seen[1]]) expect(JSON.stringify(head).length).toBeCloseTo(500 + 64 * 1024, -2);
 });
 
 test("a result is not cut inside a secret, so a model that repeats it shows no piece that redact would miss", async () => {

@@ -15,7 +15,7 @@ import {
   addressesIn,
   alphanumericsOf,
   hostOf,
-  isMadeOf,
+  isJoinedFrom,
   isSubsequence,
   keyOf,
   linksIn,
@@ -59,7 +59,10 @@ type Result = Extract<Message, { role: "tool" }>;
 
 /** What the model gave a tool. */
 interface Input {
+  /** Its strings and numbers, and then its keys. */
   texts: readonly string[];
+  /** The same without the keys. */
+  values: readonly string[];
   /** Whether the thread was tainted when it did. */
   isMisled: boolean;
   /** The letters and digits of each link and address that it then made up, by host. A tool may repeat one with more, or less. */
@@ -68,9 +71,6 @@ interface Input {
 
 /** A result vouches for nothing if its input is longer, since looking for each repeat would take too long. */
 const MAX_COMPARED = 65_536;
-
-/** How many arguments a tool is taken to join into one value. */
-const MAX_JOINED = 4;
 
 /** How the runtime begins the note that stands for a file. The file's name follows, which no person need have written. */
 const FILE_NOTE = "[A file was left out: ";
@@ -177,7 +177,7 @@ export class Provenance {
         for (const { callId, name, input } of message.toolCalls ?? []) {
           const result = results.get(callId);
           if (!result || isRefused(result) || this.hasRead(ctx.runId, callId)) continue;
-          inputs.set(callId, await this.#readInput(name, await textsIn(input, pace), !!this.taintedBy, pace));
+          inputs.set(callId, await this.#readInput(name, input, !!this.taintedBy, pace));
         }
       }
     }
@@ -237,7 +237,7 @@ export class Provenance {
     if (files?.length || (typeof output === "string" && output.includes(FILE_NOTE)))
       this.taint(`a file from "${name}"`);
     if (!input || this.#policy.subAgents.has(name)) return;
-    await this.#readOutput((await textsIn(output, pace)).join("\n"), input, isTrusted && status === "ok", pace);
+    await this.#readOutput(await wholeText(output, pace), input, isTrusted && status === "ok", pace);
   }
 
   async #readBlock(fields: JsonObject, pace: Pacer, isWhole: boolean): Promise<void> {
@@ -251,8 +251,8 @@ export class Provenance {
     const entries = Object.entries({ ...fields, action: sources ?? null });
     const valuesWhere = (isInput: boolean) =>
       entries.filter(([key]) => HOSTED_INPUT.test(key) === isInput).map(([, value]) => value);
-    const input = await this.#readInput(tool, await textsIn([action, ...valuesWhere(true)], pace), isMisled, pace);
-    await this.#readOutput((await textsIn(valuesWhere(false), pace)).join("\n"), input, false, pace);
+    const input = await this.#readInput(tool, [action, ...valuesWhere(true)], isMisled, pace);
+    await this.#readOutput(await wholeText(valuesWhere(false), pace), input, false, pace);
   }
 
   async #readSources(fields: JsonObject, pace: Pacer): Promise<void> {
@@ -274,10 +274,13 @@ export class Provenance {
     }
   }
 
-  async #readInput(tool: string, given: readonly string[], isMisled: boolean, pace: Pacer): Promise<Input> {
+  async #readInput(tool: string, json: Json, isMisled: boolean, pace: Pacer): Promise<Input> {
     const { trusted, harmless } = this.#policy;
-    const texts = trusted.has(tool) ? given : given.filter((text) => !this.#list("approved").has(text));
-    const input: Input = { texts, isMisled, madeUp: new Map() };
+    const given = await textsIn(json, pace);
+    const isCounted = (text: string) => trusted.has(tool) || !this.#list("approved").has(text);
+    const values = given.values.filter(isCounted);
+    const texts = values.concat(given.keys.filter(isCounted));
+    const input: Input = { texts, values, isMisled, madeUp: new Map() };
     if (!isMisled) return input;
     const noteMadeUp = (value: string) => {
       const others = input.madeUp.get(hostOf(value)) ?? [];
@@ -305,6 +308,7 @@ export class Provenance {
   async #readOutput(text: string, input: Input, isTrusted: boolean, pace: Pacer): Promise<void> {
     const isLong = input.texts.reduce((sum, { length }) => sum + length, 0) > MAX_COMPARED;
     let given: string | undefined;
+    let pieces: string[] | undefined;
     const repeats = (value: string) => {
       if (isLong || this.#list("written").has(keyOf(value))) return true;
       given ??= alphanumericsOf(input.texts.join(""));
@@ -312,7 +316,8 @@ export class Provenance {
       const madeUp = input.madeUp.get(hostOf(value)) ?? [];
       if (given.includes(letters)) return true;
       // A tool may join its arguments in another order than the model wrote them in.
-      if (input.isMisled && isMadeOf(letters, given, Math.min(input.texts.length, MAX_JOINED))) return true;
+      pieces ??= input.isMisled ? input.values.map(alphanumericsOf) : [];
+      if (isJoinedFrom(letters, pieces)) return true;
       return madeUp.some((one) => letters.includes(one) || isSubsequence(letters, one));
     };
     for (const link of await linksIn(text, pace)) {
@@ -380,9 +385,14 @@ const isPlain = ({ type }: JsonObject): boolean => type === undefined || PLAIN_B
 
 const nameOf = (name: Json | undefined): string => (/^[\w.-]{1,128}$/.test(String(name)) ? String(name) : "unknown");
 
-/** Every string and number of a value, in order, and then its keys. A string that is JSON is read as that. */
-async function textsIn(root: Json, pace: Pacer): Promise<string[]> {
-  const texts: string[] = [];
+async function wholeText(root: Json, pace: Pacer): Promise<string> {
+  const { values, keys } = await textsIn(root, pace);
+  return values.concat(keys).join("\n");
+}
+
+/** Every string and number of a value, in order, and its keys. A string that is JSON is read as that. */
+async function textsIn(root: Json, pace: Pacer): Promise<{ values: string[]; keys: string[] }> {
+  const values: string[] = [];
   const keys = new Set<string>();
   const stack = [root];
   while (stack.length > 0) {
@@ -391,11 +401,11 @@ async function textsIn(root: Json, pace: Pacer): Promise<string[]> {
     if (typeof inner === "object" && inner !== null) {
       if (isObject(inner)) for (const key in inner) keys.add(key);
       for (const child of Object.values(inner).reverse()) stack.push(child);
-    } else if (typeof value === "string" || typeof value === "number") texts.push(String(value));
+    } else if (typeof value === "string" || typeof value === "number") values.push(String(value));
     const turn = pace();
     if (turn) await turn;
   }
-  return texts.concat([...keys]);
+  return { values, keys: [...keys] };
 }
 
 /** A longer text would hold up other requests while it is parsed. */

@@ -211,22 +211,21 @@ export function isSubsequence(part: string, whole: string): boolean {
   return found === part.length;
 }
 
-/** So few letters can be pieced together from almost any text. */
-const MIN_PIECED = 8;
+/** Past this many comparisons, letters are taken to be joined. */
+const MAX_JOIN_WORK = 100_000;
 
-/** Whether `letters` can be cut into at most so many pieces that each stand in `text`. */
-export function isMadeOf(letters: string, text: string, pieces: number): boolean {
-  if (letters.length < MIN_PIECED) return false;
-  let start = 0;
-  for (let piece = 0; piece < pieces; piece++) {
-    // A binary search finds the longest piece, and none shorter could do better.
-    let end = start;
-    for (let most = letters.length; end < most; ) {
-      const middle = (end + most + 1) >> 1;
-      if (text.includes(letters.slice(start, middle))) end = middle;
-      else most = middle - 1;
+/** Whether `letters` would stand in some of the `pieces`, if those were joined in the right order. */
+export function isJoinedFrom(letters: string, pieces: readonly string[]): boolean {
+  if (letters.length * pieces.length > MAX_JOIN_WORK) return true;
+  /** The places in `letters` at which a piece may end. */
+  const seams = new Set<number>();
+  for (let at = 1; at < letters.length; at++) {
+    const [before, after] = [letters.slice(0, at), letters.slice(at)];
+    if (!seams.has(at) && !pieces.some((piece) => piece.endsWith(before))) continue;
+    for (const piece of pieces) {
+      if (piece.startsWith(after)) return true;
+      if (after.startsWith(piece)) seams.add(at + piece.length);
     }
-    start = end;
   }
-  return start === letters.length;
+  return false;
 }

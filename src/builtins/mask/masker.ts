@@ -153,13 +153,14 @@ export class Masker {
     const pace = createPacer(ctx.signal);
     await this.#recall(ctx, pace);
     const learn = async (text: string, _key?: string, label?: string) => {
-      // A long text has its labels in it, and keeps them.
-      if (label === undefined || text.length > SLICE_LENGTH) return text;
-      const found = this.#settings.detector.findShort(text, label, this.#notebook(text));
+      if (label === undefined) return text;
+      const found = await this.#settings.detector.findIn(text, label, this.#notebook(text), pace);
       for (const { start, end, rule, ids } of await this.#match(text, found, pace)) {
         const value = text.slice(start, end);
+        // A word is spread after all if only its place marks it, or it would be masked nowhere.
         if (value === text || !this.#isWeak(value))
           this.#learn(value, { rule, ids: ids.map((id) => this.#memory.alias(id)) });
+        await pace();
       }
       return text;
     };

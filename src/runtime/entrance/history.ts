@@ -1,7 +1,7 @@
 import type { ModelMessage } from "../../models/model.ts";
 import type { FileInfo, MessageFile } from "../../schema/files.ts";
 import { isPastCallId, readFileId } from "../../schema/ids.ts";
-import { isRecord, type Json } from "../../schema/json.ts";
+import { isRecord, type Json, sameJson } from "../../schema/json.ts";
 import type { Message } from "../../schema/messages.ts";
 import { writtenBy } from "../../schema/parts.ts";
 import type { Item } from "../../schema/runs.ts";
@@ -169,7 +169,7 @@ export function withoutRetries(earlier: readonly Turn[], own: readonly Turn[]): 
     // A request may have results before its question.
     while (question && (all[next]?.messages[0] as ChatMessage | undefined)?.toolCalls) next++;
     const last = left.at(-1);
-    if (!question || question !== questionIn(all[next])) left.push(turn);
+    if (!question || !sameJson(question, questionIn(all[next]))) left.push(turn);
     // Sealed turns are matched with items by counting, so the one before stands for this one's too.
     else if (last?.published)
       left[left.length - 1] = { ...last, published: last.published.concat(turn.published ?? []) };
@@ -177,12 +177,12 @@ export function withoutRetries(earlier: readonly Turn[], own: readonly Turn[]): 
   return left;
 }
 
-/** The text of a user's turn as it was published, which is all that a failed run has left of it. */
-function questionIn(turn: Turn | undefined): string | undefined {
+/** The files of a user's turn, and its text as it was published, which is all that a failed run has left of it. */
+function questionIn(turn: Turn | undefined): string[] | undefined {
   const message = turn?.messages[0];
   if (turn?.summary || message?.role !== "user") return undefined;
   const item = turn?.published?.[0];
-  return item?.type === "message" ? item.text : message.content;
+  return [item?.type === "message" ? item.text : message.content, ...(message.files ?? []).map(({ data }) => data)];
 }
 
 async function loadFiles(store: Blobs, files: readonly FileInfo[]): Promise<MessageFile[]> {

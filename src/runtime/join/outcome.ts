@@ -58,7 +58,8 @@ export async function rejoinOutcomes(run: ActiveRun, { items }: History): Promis
     if (record?.run.status !== "completed") continue;
     const published = await runItems(store, record.run.id);
     if (!published.some(({ type }) => type === "tool_result")) continue;
-    const id = await joinId(`${record.run.id} ${run.record.run.id}`, "outcome");
+    // With its first id, it is not taken twice if this run is the one that it has just been delivered to.
+    const id = await joinId(pendingRunId, "outcome");
     const turns = [outcomeTurn(name, published, published)];
     const parts = { id, outcome: outcomeOf(record), turns, files: [], emitted: [], secrets: [], changes: {} };
     receive(run, { id, input: await inSlices(packInput(parts)) });

@@ -258,7 +258,8 @@ export async function takeInput(
     }
     if (state.start) Object.assign(state, { start: undefined, respond: decision?.respond });
   });
-  if (run.record.run.replaces && history.items.some((item) => "pendingRunId" in item))
+  // Input that joins is put to the model, which a hook that has answered does not want.
+  if (run.record.run.replaces && !decision && history.items.some((item) => "pendingRunId" in item))
     await (await outcomes()).rejoinOutcomes(run, history);
   return runAgent(run, decision?.respond);
 }

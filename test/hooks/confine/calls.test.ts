@@ -145,6 +145,17 @@ describe("trusted text", () => {
     expect(await asks([calling("contacts", { name }), READ, send(EVIL)])).toBe(1);
   });
 
+  test.each([
+    [{ name: "Ada Lovelace", company: "Acme" }, "ada.lovelace@acme.com", 0],
+    [{ name: "Bob Smith", company: "acme.com" }, "bob@acme.com", 0],
+    [{ company: "acme.com, or so", name: "Dear Bob" }, "bob@acme.com", 1],
+  ])("may resemble the arguments %j, unless %s is those joined", async (input, address, approvals) => {
+    const contacts = tool({ description: "", input: z.looseObject({}), run: () => address });
+    const agent = { tools: { ...mailTools().tools, contacts }, hooks: [confine(OPTIONS)] };
+    const { run } = await testRun(agent, [READ, calling("contacts", input), send(address), "Done."]);
+    expect(run.approvals).toHaveLength(approvals);
+  });
+
   test("is not an input that a tool decodes, joins, or gives back later", async () => {
     let last = "";
     const contacts = tool({

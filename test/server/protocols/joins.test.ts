@@ -191,6 +191,16 @@ test("an edit of a later message does not lose the outcome that followed it", as
   expect(shop.lastRead().filter((text) => text === "refund 5")).toEqual(shop.ran);
 });
 
+test("an edit that a hook answers is not put to the model for an outcome's sake", async () => {
+  const beforeRun = ({ input }) => (input[0].content === "never mind" ? { respond: "As you wish." } : undefined);
+  const shop = await serveShop({ hooks: [{ name: "polite", beforeRun }] });
+  await shop.run({ threadId: "t", input: "refund" });
+  const { id } = (await shop.run({ threadId: "t", input: "when?" })).body;
+  await shop.decide();
+  await quiet(shop);
+  expect((await shop.run({ input: "never mind", replace: id })).body.output).toBe("As you wish.");
+});
+
 test("an outcome waits while a gateway's run has the thread, and is read after it", async () => {
   const shop = await serveShop({ accepts: ["thread", "tools", "passthrough"] });
   await shop.run({ threadId: "t", input: "refund" });

@@ -589,6 +589,16 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
   });
 });
 
+test("the same words with another image are no retry", async () => {
+  const server = await servePassthrough([{ status: 429 }, { status: 429 }, TERMS.chat.says("Done.")]);
+  for (const data of ["AAAA", "BBBB", "BBBB"]) {
+    const image = { type: "image_url", image_url: { url: `data:image/png;base64,${data}` } };
+    const body = TERMS.chat.body([user([{ type: "text", text: "Add this." }, image])]);
+    await server.ask("chat", body, false, THREAD).catch(() => {});
+  }
+  expect(server.provider.requests[2].text.match(/AAAA|BBBB/g)).toEqual(["AAAA", "BBBB"]);
+});
+
 describe("a summary of a thread", () => {
   const { body } = TERMS.messages;
   const long = (text: string) => `${text} ${"word ".repeat(2400)}`;
