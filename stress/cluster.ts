@@ -2,12 +2,12 @@ import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { bytesIn } from "../test/support/app.ts";
+import type { Defer } from "../test/support/clean-ups.ts";
 import { project, spawnCli, startCli } from "../test/support/cli.ts";
 import { startNginx } from "../test/support/nginx.ts";
 import { freePort } from "../test/support/ports.ts";
 import type { Random } from "../test/support/random.ts";
 import { dumpPostgres } from "../test/support/stores.ts";
-import type { Defer } from "./clean-ups.ts";
 import type { LedgerEntry } from "./plan.ts";
 
 export const AUTH = { authorization: "Bearer stress" };

@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Run } from "../src/schema/runs.ts";
+import type { Defer } from "../test/support/clean-ups.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import { completion, startProvider } from "../test/support/provider.ts";
-import type { Defer } from "./clean-ups.ts";
 import { PATIENCE_MS, startCluster } from "./cluster.ts";
 import { type Result, tally } from "./report.ts";
 

@@ -4,10 +4,10 @@
 // The seed fixes what each client and the killer choose. Where a kill lands also depends on the machine's timing.
 
 import { parseArgs } from "node:util";
+import { cleanUps } from "../test/support/clean-ups.ts";
 import { skipNginx } from "../test/support/nginx.ts";
 import { skipPostgres, startPostgres, type TestPostgres } from "../test/support/postgres.ts";
 import { sendBadRequests } from "./bad-requests.ts";
-import { cleanUps } from "./clean-ups.ts";
 import { startCluster } from "./cluster.ts";
 import { kills, rollingRestarts, underLoad } from "./kills.ts";
 import { sendLargeInput } from "./large/large.ts";

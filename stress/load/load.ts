@@ -1,6 +1,6 @@
+import { cleanUps, type Defer } from "../../test/support/clean-ups.ts";
 import { inParallel } from "../../test/support/parallel.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
-import { cleanUps, type Defer } from "../clean-ups.ts";
 import { largeThread, pausedList, stalledFollowers } from "./reads.ts";
 import type { Scenario } from "./rig.ts";
 import { expiredApprovals, hungAfterRun, idleReaders, manySubAgents } from "./runs.ts";

@@ -4,9 +4,9 @@ import { connect } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Limits } from "hookline";
+import type { Defer } from "../../test/support/clean-ups.ts";
 import { project, startCli } from "../../test/support/cli.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
-import type { Defer } from "../clean-ups.ts";
 
 /** What a scenario is given. All that it defers is done when it ends. */
 export interface Rig {

@@ -13,6 +13,7 @@ import { postgresStore } from "hookline/postgres";
 import { sqliteStore } from "hookline/sqlite";
 import { version } from "../../package.json";
 import { api } from "../support/api.ts";
+import { cleanUps } from "../support/clean-ups.ts";
 import { startPostgres } from "../support/postgres.ts";
 import { startProvider } from "../support/provider.ts";
 import { fillDurable, startDurable } from "./durable.ts";
@@ -96,15 +97,15 @@ await fill(
   () => copyDatabase(join(scratch, "db"), join(folder, "sqlite.db")),
 );
 
-const cleanUps = [];
-const worker = await startDurable((cleanUp) => cleanUps.unshift(cleanUp));
+const { defer, cleanUp } = cleanUps();
+const worker = await startDurable(defer);
 const answers = await fillDurable(worker);
 await worker.kill();
 const name = readdirSync(worker.folder).find((name) => /^[\da-f]{64}\.sqlite$/.test(name));
 copyDatabase(join(worker.folder, name), join(scratch, "durable"));
 writeFileSync(join(folder, "durable.db.gz"), gzipSync(readFileSync(join(scratch, "durable"))));
 writeFileSync(join(folder, "durable.json"), JSON.stringify({ name, ...answers }));
-for (const cleanUp of cleanUps) await cleanUp();
+await cleanUp();
 rmSync(scratch, { recursive: true });
 
 const postgres = await startPostgres();

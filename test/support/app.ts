@@ -5,6 +5,7 @@ import { type AgentConfig, type Config, createApp, type LogEntry } from "hooklin
 import { type Script, scriptedModel } from "hookline/testing";
 import { afterAll, onTestFinished } from "vitest";
 import { api } from "./api.ts";
+import { cleanUps } from "./clean-ups.ts";
 
 /** Serves a configuration on a loopback port until the test ends. What it logs is kept in `logs`. */
 export async function serve(config: Config) {
@@ -34,11 +35,9 @@ export function scratch() {
 
 /** Call it in a `describe` or at the top of a file. Gives an `onTestFinished` whose clean-ups wait for the end of that. */
 export function suiteCleanUps() {
-  const cleanUps: (() => unknown)[] = [];
-  afterAll(async () => {
-    for (const cleanUp of cleanUps.toReversed()) await cleanUp();
-  });
-  return (cleanUp: () => unknown) => void cleanUps.push(cleanUp);
+  const { defer, cleanUp } = cleanUps();
+  afterAll(cleanUp);
+  return defer;
 }
 
 /** Every byte of every file in a folder, such as a database and its write-ahead log. */
