@@ -13,6 +13,7 @@ import { memoryStore } from "../store/memory/store.ts";
 import { type RunRecord, SKIP_SEAL, StoreError } from "../store/store.ts";
 import { lazy } from "../util/async.ts";
 import { describeThrown, isInstance, messageOf } from "../util/thrown.ts";
+import { TransientMap } from "../util/transient-map.ts";
 import { keepAlive } from "../util/workerd.ts";
 import { RefusalQuota } from "./audit/refusals.ts";
 import { Reviews } from "./calls/review.ts";
@@ -306,7 +307,7 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
 
 export function createServices(config: CheckedConfig): Services {
   const { store = memoryStore(), limits } = config;
-  const live: Services["live"] = new Map();
+  const live: Services["live"] = new TransientMap();
   const log = createLog(config.log);
   const budgets = new Budgets(store);
   const services: Services = {

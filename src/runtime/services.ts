@@ -1,6 +1,7 @@
 import type { Failure } from "../schema/events.ts";
 import type { Usage } from "../schema/usage.ts";
 import type { RunRecord, Spend, Store } from "../store/store.ts";
+import type { TransientMap } from "../util/transient-map.ts";
 import type { RefusalQuota } from "./audit/refusals.ts";
 import type { Reviews } from "./calls/review.ts";
 import type { Roster } from "./config/agents.ts";
@@ -32,7 +33,7 @@ export interface Services extends Roster {
   readonly log: Log;
   readonly logMessages: boolean;
   /** The runs that this process is driving, by id. */
-  readonly live: Map<string, ActiveRun>;
+  readonly live: TransientMap<string, ActiveRun>;
   /** The runs that it is not driving, but whose hooks it is waiting for: `beforeInbound`, or an observer. */
   readonly detached: Set<AbortScope>;
   /** The thread states of paused runs whose `onPause` may still change them, by run id. A resume here takes one over. */
