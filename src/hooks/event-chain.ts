@@ -1,5 +1,5 @@
 import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
-import { copy, isRecord, sameJson } from "../schema/json.ts";
+import { copy, isRecord, needsNoEscapes, sameJson } from "../schema/json.ts";
 import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import { copyInSteps, isHeavy, sameInSteps, slicedIfHeavy, stringifyInSteps } from "../util/large-json.ts";
 import { inSlices } from "../util/pace.ts";

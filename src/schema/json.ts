@@ -26,6 +26,11 @@ export function parseJson(text: string): Json | undefined {
   }
 }
 
+const UNESCAPED = /^[ !#-[\]-\ud7ff\ue000-\uffff]*$/;
+
+/** Whether JSON would write this text just as it is. Any surrogate makes it false, even one of a pair. */
+export const needsNoEscapes = (text: string): boolean => UNESCAPED.test(text);
+
 /** A string as it is, anything else as JSON: how a value is shown to a model or a person. */
 export function jsonText(value: Json): string {
   return typeof value === "string" ? value : JSON.stringify(value);

@@ -36,9 +36,20 @@ export type Encoder = (batch: Batch) => string;
 
 /** The encoder for hookline's own protocol. It sends the JSON exactly as it was stored. */
 export const encodeFrames: Encoder = ({ first, frames, lines }) => {
-  const pieces: unknown[] = [];
-  for (let i = 0; i < lines.length; i++)
-    pieces.push("id: ", first + i, "\nevent: ", frames[i]?.type, "\ndata: ", lines[i], "\n\n");
+  const pieces: unknown[] = new Array(4 * lines.length + 1);
+  let type: string | undefined;
+  let fields = "";
+  for (let i = 0; i < lines.length; i++) {
+    if (frames[i]?.type !== type) {
+      type = frames[i]?.type;
+      fields = `\nevent: ${type}\ndata: `;
+    }
+    pieces[4 * i] = i > 0 ? "\n\nid: " : "id: ";
+    pieces[4 * i + 1] = first + i;
+    pieces[4 * i + 2] = fields;
+    pieces[4 * i + 3] = lines[i];
+  }
+  pieces[4 * lines.length] = lines.length > 0 ? "\n\n" : "";
   return pieces.join("");
 };
 

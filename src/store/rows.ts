@@ -1,3 +1,4 @@
+import { needsNoEscapes } from "../schema/json.ts";
 import type { RunSummary, Thread } from "../schema/runs.ts";
 import { hasEnded, type RunStatus } from "../schema/terms.ts";
 import { pageOfLines } from "./pages.ts";
@@ -11,12 +12,9 @@ import {
   type WaitingApprovals,
 } from "./store.ts";
 
-/** Text that JSON would not change, as ids and most names are. */
-const PLAIN = /^[ !#-[\]-~]*$/;
-
 /** Text as a column holds it: escaped as in JSON, because databases cut or refuse NUL and lone surrogates. */
 export function escapeText(text: string): string {
-  return PLAIN.test(text) ? text : JSON.stringify(text).slice(1, -1);
+  return needsNoEscapes(text) ? text : JSON.stringify(text).slice(1, -1);
 }
 
 export function unescapeText(column: string): string {

@@ -27,11 +27,18 @@ test.each([false, true])("frames in a repeated envelope are not parsed whole (pa
   expect([text, whole]).toEqual([words.join(""), 3]);
 });
 
+test.each(['"', '"a\tb"', '"a\\"', '"a"b"'])("a repeated envelope does not make JSON of %j", async (content) => {
+  const frames = ['"a"', '"a"', '"a"', content].map((text) => `{"choices":[{"delta":{"content":${text}}}]}`);
+  expect((await play(frames)).error?.message).toMatch("not a JSON object");
+});
+
 test("whatever the envelopes, the result is that of parsing every frame", async () => {
   const text = fc.constantFrom(
     '"a"',
     '"b"',
     '"content"',
+    '"é😀"',
+    '"\\\\"',
     '""',
     '"\\u0061\\""',
     "null",
