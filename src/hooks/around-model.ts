@@ -254,7 +254,7 @@ class HookStream implements Batches {
     const batch = this.#reply.end();
     const { trace } = this.#handler;
     if (this.#calls.length === 0) this.#handler.decided({ action: "respond" });
-    else if (trace.rewrites === this.#earlierRewrites && this.#reply.isRewritten) trace.rewrites++;
+    else if (trace.rewrites === this.#earlierRewrites && this.#reply.isRewritten) this.#handler.rewrote();
     return batch;
   }
 
@@ -421,7 +421,7 @@ function* checkRequest(handler: Handler, given: ModelRequest, changed: unknown):
   const tools = (yield* sameInSteps(given.tools, request.tools)) ? given.tools : request.tools;
   const fieldsOf = (one: Partial<ModelRequest>) => REWRITABLE.map((field) => one[field]);
   const hasSameRest = yield* sameInSteps(fieldsOf(given), fieldsOf(request));
-  if (!isSame || !hasSameRest || tools !== given.tools) handler.trace.rewrites++;
+  if (!isSame || !hasSameRest || tools !== given.tools) handler.rewrote();
   return { ...request, messages, tools, signal, maxFrameBytes };
 }
 

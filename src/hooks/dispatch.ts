@@ -64,7 +64,7 @@ async function effectOf<Value, Verdict, D extends Decision>(
   if ("decision" in effect) handler.decided({ ...rulingOf(effect.decision), call });
   else if ("ask" in effect) {
     if (!handler.isEnforced) handler.decided({ action: "ask", reason: effect.ask.ask, call });
-  } else if (!(await inSlices(sameInSteps(value, effect.value)))) handler.trace.rewrites++;
+  } else if (!(await inSlices(sameInSteps(value, effect.value)))) handler.rewrote();
   return effect;
 }
 
@@ -127,7 +127,7 @@ async function wrapIn(handler: Handler, inner: () => Promise<RunResult>, skipped
     allowed = false;
     const result = await running;
     if (!result) handler.decided({ action: "respond" });
-    else if (output !== result.output) handler.trace.rewrites++;
+    else if (output !== result.output) handler.rewrote();
     return { ...(result ?? skipped()), output };
   } finally {
     allowed = false;

@@ -86,7 +86,7 @@ function acceptDelta(handler: Handler, returned: unknown, type: string, id: stri
   if (event.type !== type || event.id !== id || typeof event.text !== "string" || event.hidden) {
     throw handler.invalid(wrongKeyOf({ type, id }, event));
   }
-  if (event.text !== text) handler.trace.rewrites++;
+  if (event.text !== text) handler.rewrote();
   return event;
 }
 
@@ -162,7 +162,7 @@ function acceptOther(handler: Handler, returned: unknown, previous: HookEvent): 
   const event: HookEvent = JSON.parse(serialise(returned) ?? "null");
   const key = wrongKeyOf(previous, event);
   if (key !== undefined || !isRecord(event)) throw handler.invalid(key);
-  handler.trace.rewrites++;
+  handler.rewrote();
   return previous.hidden ? { ...event, hidden: true } : event;
 }
 
@@ -175,16 +175,30 @@ function wrongKeyOf(previous: Record<string, unknown>, event: unknown): string |
 }
 
 function suppress(handler: Handler): null {
-  handler.trace.suppressions++;
+  handler.suppressed();
   return null;
 }
 
 /** The event's one line of JSON. A hook may have added to a delta something that JSON cannot hold. */
 export function eventLine(hooks: RunHooks, event: RunEvent): string | Promise<string> {
   if (!isDelta(event) && isHeavyEvent(event)) return inSlices(stringifyInSteps(event));
-  const line = serialise(event);
+  const line = (isDelta(event) && plainDeltaLine(event)) || serialise(event);
   if (line) return line;
   throw invalidEvent(hooks, event);
+}
+
+/** The last delta's JSON up to its text. The next is likely to be of the same block, or of another run's first. */
+let head = { type: "", id: "", json: "" };
+
+/** The JSON of a delta that has only its own fields and needs no escapes, as most do, for a third of the cost. */
+function plainDeltaLine(event: DeltaEvent): string | undefined {
+  let keys = 0;
+  for (const _ in event) keys++;
+  const { type, id, text } = event;
+  if (keys !== 3 || !needsNoEscapes(text)) return undefined;
+  if (head.id !== id || head.type !== type)
+    head = { type, id, json: JSON.stringify({ type, id, text: "" }).slice(0, -2) };
+  return `${head.json}${text}"}`;
 }
 
 /** The failure for an event that the hooks have left unfit to publish. It names the last hook that rewrote any event. */

@@ -14,6 +14,12 @@ const DEFAULT_TIMEOUT_MS = 30_000;
 /** Reading the clock costs more than most hooks do. The first calls are all timed, then one in this many. */
 const SAMPLE = 64;
 
+/**
+ * A hook may change every delta, and a write to the audit log for each would cost a stream a tenth more. So above 8, a count
+ * is due only at each power of two.
+ */
+const isDue = (count: number): boolean => count <= 8 || (count & (count - 1)) === 0;
+
 /** These record what has already happened, so a run that has been aborted still waits for them. */
 const DRAINED_POINTS: ReadonlySet<Point> = new Set(["afterTool", "onPause", "onError", "afterRun"]);
 
@@ -50,6 +56,8 @@ export interface HandlerHost {
   readonly keys: Pick<HookContext, "deriveKey">;
   stateOf(hook: string): StateHolder;
   backlogOf(hook: Hook): Backlog;
+  /** A count in a trace has changed, and should be stored with the next commit. */
+  countIsDue(): void;
   decided(handler: Handler, ruling: Ruling): void;
   failed(handler: Handler, failure: HookFailure): void;
 }
@@ -183,6 +191,14 @@ export class Handler {
     return Object.assign(new Context(this, this.#host), extra);
   }
 
+  rewrote(): void {
+    if (isDue(++this.trace.rewrites)) this.#host.countIsDue();
+  }
+
+  suppressed(): void {
+    if (isDue(++this.trace.suppressions)) this.#host.countIsDue();
+  }
+
   /** Reports a decision, for the trace and the audit log. */
   decided(ruling: Ruling): void {
     this.trace.decisions++;
@@ -307,6 +323,7 @@ class Context implements HookContext {
     return (rule) => {
       trace.matches ??= {};
       increment(trace.matches, rule);
+      this.#host.countIsDue();
     };
   }
 

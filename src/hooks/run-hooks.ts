@@ -40,6 +40,8 @@ export class RunHooks implements HandlerHost {
   hasFilterFailed = false;
   /** An enforced `onText` or `onEvent` hook has failed. */
   hasExitFailed = false;
+  /** The trace has counts that the audit log should be given now. Whoever takes them clears this. */
+  hasDueCounts = false;
   readonly #options: RunHooksOptions;
   readonly #points: Chain["points"]["stream"];
   readonly #events: Chain["events"]["stream"];
@@ -147,6 +149,10 @@ export class RunHooks implements HandlerHost {
     this.#options.onFailure(handler, failure);
   }
 
+  countIsDue(): void {
+    this.hasDueCounts = true;
+  }
+
   decided(handler: Handler, ruling: Ruling): void {
     this.#options.onRuling(handler, ruling);
   }
@@ -212,6 +218,7 @@ export class RunHooks implements HandlerHost {
       },
       stateOf: (hook) => ({ state: copy(this.stateOf(hook).state) }),
       backlogOf: (hook) => this.backlogOf(hook),
+      countIsDue() {},
       decided() {},
       failed() {},
     };

@@ -183,7 +183,7 @@ function flush(pipeline: Pipeline, released: string, from = 0): Awaitable<string
   const flushing = stage.isStandIn ? stage.filter.flush() : stage.handler.call(stage.filter, stage.filter.flush);
   return andThen(flushing, (returned) => {
     const rest = accept(stage, "", returned);
-    if (stage.unreleased) stage.handler.trace.rewrites++;
+    if (stage.unreleased) stage.handler.rewrote();
     return andThen(pushText(pipeline, rest, from + 1), (out) => flush(pipeline, joined(released, out), from + 1));
   });
 }
@@ -196,7 +196,7 @@ function accept(stage: Stage, pushed: string, returned: unknown): string {
   if (returned === "") stage.unreleased = unreleased;
   else if (returned === unreleased) stage.unreleased = "";
   else stage.unreleased = unreleased.startsWith(returned) ? unreleased.slice(returned.length) : null;
-  if (stage.unreleased === null) stage.handler.trace.rewrites++;
+  if (stage.unreleased === null) stage.handler.rewrote();
   return returned;
 }
 

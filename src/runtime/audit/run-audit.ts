@@ -5,7 +5,6 @@ import { filterForLog } from "../../hooks/text-filters.ts";
 import type { AuditEntry } from "../../schema/audit.ts";
 import type { RunEvent } from "../../schema/events.ts";
 import { auditId, newAuditId } from "../../schema/ids.ts";
-import { sameJson } from "../../schema/json.ts";
 import type { HookTrace } from "../../schema/trace.ts";
 import type { AuditRecord, RunRecord } from "../../store/store.ts";
 import { isHighSurrogate } from "../../util/encoding.ts";
@@ -130,7 +129,7 @@ export class RunAudit {
 
   /** Gives what is ready to a commit. Counts go only with one that is being made anyway, for its frames or its record. */
   take(commit: "none" | "frames" | "record"): AuditRecord[] | undefined {
-    if (commit !== "none") this.#count(commit === "record");
+    if (commit === "record" || (commit === "frames" && this.#core.hooks.hasDueCounts)) this.#count();
     if (this.#ready.length === 0) return undefined;
     return this.#ready.splice(0).map((entry) => recordOf(this.#record, entry));
   }
@@ -248,20 +247,14 @@ export class RunAudit {
   }
 
   /** Adds what the hooks have rewritten and suppressed since this was last done. */
-  #count(isExact = true): void {
-    for (const trace of this.#core.hooks.liveTrace) {
-      if (trace.rewrites + trace.suppressions === 0) continue;
-      const before = this.#taken?.get(trace) ?? storedCounts(this.#record, trace);
-      const isDue =
-        !before ||
-        (trace.matches && !sameJson(before.matches, trace.matches)) ||
-        hasGrown(before.rewrites, trace.rewrites, isExact) ||
-        hasGrown(before.suppressions, trace.suppressions, isExact);
-      if (isDue) this.#addCounts(trace, before);
-    }
+  #count(): void {
+    const { hooks } = this.#core;
+    hooks.hasDueCounts = false;
+    for (const trace of hooks.liveTrace) if (trace.rewrites + trace.suppressions > 0) this.#addCounts(trace);
   }
 
-  #addCounts(trace: Readonly<HookTrace>, before: Counts | undefined): void {
+  #addCounts(trace: Readonly<HookTrace>): void {
+    const before = this.#taken?.get(trace) ?? storedCounts(this.#record, trace);
     const { name: hook, point, enforced = true, rewrites, suppressions, matches } = trace;
     this.#taken ??= new Map();
     this.#taken.set(trace, { rewrites, suppressions, matches: matches && { ...matches } });
@@ -289,17 +282,6 @@ function isCallOf(step: Step | null, callId: string): boolean {
 /** What the log had of a hook's trace when this process took the run up. */
 function storedCounts({ trace }: RunRecord, { name, point }: Readonly<HookTrace>): Counts | undefined {
   return trace.hooks.find((one) => one.name === name && one.point === point);
-}
-
-/** Up to this, a count is stored with each commit that raises it. */
-const SMALL_COUNT = 8;
-
-/**
- * A hook may change every delta, and a write to the log for each would cost a stream a tenth more. So a larger count is
- * stored only when it has doubled, unless it must be exact.
- */
-function hasGrown(from: number, to: number, isExact: boolean): boolean {
-  return to > from && (isExact || to <= SMALL_COUNT || to >= 2 * from);
 }
 
 function shortened(reason: string): string {
