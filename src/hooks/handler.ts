@@ -6,7 +6,7 @@ import type { Link } from "./chain.ts";
 import { isEnforced, isExitPoint } from "./chain.ts";
 import type { HookFault } from "./errors.ts";
 import { HookFailure } from "./errors.ts";
-import type { Backlog } from "./trial.ts";
+import { type Backlog, ownMetadata } from "./trial.ts";
 import type { Hook, HookContext, Point, RunContext, Secrets, ToolCall } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -280,6 +280,7 @@ class Context implements HookContext {
     this.sentTexts = host.sentTexts;
     this.#handler = handler;
     this.#host = host;
+    if (!handler.isEnforced) giveOwnMetadata(this, handler.hook, run);
   }
 
   get state(): HookContext["state"] {
@@ -339,6 +340,11 @@ class Context implements HookContext {
   #threadStateHolder(): StateHolder {
     return this.#handler.point === "beforeInbound" ? NO_THREAD_STATE : this.#host.threadState.of(this.#handler);
   }
+}
+
+/** `RunHooks.update` sets the run's metadata too, so there is nothing for the setter to do. */
+function giveOwnMetadata(ctx: Context, hook: Hook, run: RunFacts): void {
+  Object.defineProperty(ctx, "metadata", { get: () => ownMetadata(hook, run.metadata), set() {} });
 }
 
 const views = new WeakMap<Secrets, Secrets>();

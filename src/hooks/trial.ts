@@ -1,10 +1,12 @@
 // A hook with `enforce: false` is on trial. Where text streams past it, it works on copies, at its own pace.
 
 import type { ModelEvent } from "../models/model.ts";
-import { copy } from "../schema/json.ts";
+import { copy, type JsonObject, sameJson } from "../schema/json.ts";
 import { type Awaitable, isPromise, Mutex } from "../util/async.ts";
+import { isHeavy } from "../util/large-json.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler } from "./handler.ts";
+import type { Hook } from "./types.ts";
 
 /** The calls still to be made into one hook on trial, in order. They wait only behind a call that returned a promise. */
 export class Backlog {
@@ -48,6 +50,22 @@ export class Backlog {
       this.#mutex.take(() => resolve(clearTimeout(timer)));
     });
   }
+}
+
+const metadataCopies = new WeakMap<JsonObject, Map<Hook, { original: JsonObject; own: JsonObject }>>();
+
+/**
+ * A hook's own copy of a run's metadata. It is made again if another hook or a tool has changed the metadata in place,
+ * unless that is too large to compare at every read.
+ */
+export function ownMetadata(hook: Hook, metadata: JsonObject): JsonObject {
+  const copies = metadataCopies.get(metadata) ?? new Map();
+  metadataCopies.set(metadata, copies);
+  const made = copies.get(hook);
+  if (made && (made.original === metadata || sameJson(made.original, metadata))) return made.own;
+  const own = copy(metadata);
+  copies.set(hook, { original: isHeavy(metadata) ? metadata : copy(metadata), own });
+  return own;
 }
 
 /** A copy of a model's reply, made as it passes. The `next` of a hook on trial reads this, however often it is called. */

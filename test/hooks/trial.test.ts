@@ -98,6 +98,31 @@ test.each([
   ]);
 });
 
+test("it sees the metadata and headers as other hooks leave them, and only it sees its own changes", async () => {
+  const seen: unknown[] = [];
+  const note = (who: string, { metadata, headers }) =>
+    void seen.push([who, structuredClone(metadata), headers?.get("x-mark")]);
+  const trial = onTrial({
+    beforeInbound(_, ctx) {
+      ctx.metadata.tags.push("trial");
+      ctx.headers.set("x-mark", "trial");
+    },
+    beforeRun: (_, ctx) => note("trial", ctx),
+    afterRun: (_, ctx) => note("trial", { ...ctx }),
+  });
+  const enforced: Hook = {
+    name: "enforced",
+    beforeInbound: (_, ctx) => note("enforced", ctx),
+    beforeRun: (_, ctx) => void ctx.metadata.tags.push("enforced"),
+  };
+  await (await serveScript(["ok"], { hooks: [trial, enforced] })).run({ metadata: { tags: [] } });
+  expect(seen).toEqual([
+    ["enforced", { tags: [] }, null],
+    ["trial", { tags: ["trial"] }, undefined],
+    ["trial", { tags: ["enforced"] }, undefined],
+  ]);
+});
+
 test("one that falls far behind is given one timeout to catch up, and no more", async () => {
   const onEvent = vi.fn(() => new Promise((resolve) => setTimeout(resolve, 20)));
   const server = await serveScript([Array(5000).fill("a")], { hooks: [onTrial({ onEvent, timeoutMs: 100 })] });

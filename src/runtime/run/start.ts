@@ -357,7 +357,10 @@ export function beforeInbound(core: RunCore, { request, headers, signal, embed, 
       args: (value, handler) =>
         andThen(inSlices(copyInSteps(value)), (copied) => [
           copied,
-          handler.contextWith({ headers, ...(embed && { purpose: "embedding" }) }),
+          handler.contextWith({
+            headers: handler.isEnforced ? headers : new Headers(headers),
+            ...(embed && { purpose: "embedding" }),
+          }),
         ]),
       async apply(verdict, value, handler): Promise<Effect<RunRequest, Block>> {
         if ("block" in verdict) return { decision: verdict };
