@@ -409,6 +409,19 @@ onEveryStore((database, kind) => {
     expect((await thread(server)).at(-1)).toBe("Outcome: Refunded");
   });
 
+  test("a cancel withdraws a call that is still being asked for, and does not wait for its hooks", async () => {
+    const asking = Promise.withResolvers<void>();
+    const hung = { name: "hung", events: ["approval.request"], onEvent: () => new Promise(() => asking.resolve()) };
+    const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks: [later, hung] });
+    const id = await begin(server, { input: "Refund A1" });
+    await asking.promise;
+    await server.request("POST", `/v1/runs/${id}/cancel`);
+    expect((await server.get("/v1/runs")).data).toMatchObject([
+      { parentRunId: id, status: "cancelled", approvals: [] },
+      { id, status: "cancelled" },
+    ]);
+  });
+
   test("a call waits after all unless every ask lets the run go on", async () => {
     const hooks = [later, { name: "strict", beforeTool: () => ({ ask: "Now." }) }];
     const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks });
@@ -662,6 +675,20 @@ onEveryStore((database, kind) => {
     release();
     await quiet(server);
     expect(said(stream.mock.calls[1][0]).at(-1)).toBe("tool: Paid with [REDACTED]");
+  });
+
+  test("another user's edit gets an outcome as it is stored, and only if that user may have the thread", async () => {
+    const model = shop();
+    const tools = { refund: spyTool(() => `Refunded with ${KEY}`) };
+    const { server } = await servers({ model, tools }, { hooks: [redact(), later], auth: PEOPLE });
+    const [ann, root] = [server.as("ann"), server.as("root")];
+    await ann.run({ threadId: "t", input: "Refund A1" });
+    const edit = { replace: (await ann.run({ threadId: "t", input: "When?" })).body.id, input: "Well?" };
+    await approveWaiting(root);
+    await quiet(root);
+    expect((await server.as("bob").run(edit)).status).toBe(404);
+    await root.run(edit);
+    expect(said(model.requests.at(-1)).at(-1)).toBe("tool: Refunded with [REDACTED]");
   });
 
   test("joins of a paused run take turns, so each costs one claim", async () => {

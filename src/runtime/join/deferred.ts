@@ -13,6 +13,7 @@ import { runCalls } from "../calls/calls.ts";
 import { deferredResult } from "../calls/gate.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
+import { Cancelled } from "../run/abort.ts";
 import { beginLog } from "../run/checkpoint-log.ts";
 import { drive } from "../run/ending.ts";
 import { resolvePlan } from "../run/plan.ts";
@@ -57,7 +58,14 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   const run = new ActiveRun(core, record, { streamed: false, hints: {}, checkpoints });
   services.worker?.shareTime(run, parent);
   parent.exit.noteSubAgent(callId, runId);
-  return deferredResult(await drive(run, () => runDeferred(run)).stopped);
+  drive(run, () => runDeferred(run));
+  // A parent that is handed over comes back for this run. Any other would never tell its model of the call.
+  const withdraw = () => parent.mustHandOver || run.abort.stop(new Cancelled("the parent run's call was stopped"));
+  if (parent.abort.signal.aborted) withdraw();
+  parent.abort.waiting.add(withdraw);
+  const stopped = await run.stopped;
+  parent.abort.waiting.delete(withdraw);
+  return deferredResult(stopped);
 }
 
 /** The body of a deferred call's run. It is called again after a pause or a crash, and skips what is done. */
