@@ -96,6 +96,16 @@ describe.skipIf(skipPostgres)("postgresStore", () => {
     }
   });
 
+  it("leaves no timer behind if it cannot listen for messages", async () => {
+    const link = await relay(await server.migratedDatabase());
+    link.cutAnswerTo = 'listen "hookline_mail"';
+    const [started, cleared] = [vi.spyOn(globalThis, "setInterval"), vi.spyOn(globalThis, "clearInterval")];
+    onTestFinished(() => void vi.restoreAllMocks());
+    const opening = postgresStore(link.url).open(() => {}, { onMessage() {}, onLapse() {} });
+    await expect(opening).rejects.toThrow("cannot open Postgres");
+    for (const { value } of started.mock.results) expect(cleared.mock.calls.flat()).toContain(value);
+  });
+
   it("names a certificate file that it cannot read", async () => {
     await expect(open(`${await server.migratedDatabase()}?sslrootcert=missing.pem`)).rejects.toThrow("missing.pem");
   });
