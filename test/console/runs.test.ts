@@ -168,6 +168,7 @@ inBrowser("runs, hooks and usage in the console", (open) => {
     await button(page, "Apply").click();
     await see(page, "the other filters leave it out");
     await page.getByText("Clear the filters").click();
+    await eventually(() => outputs(page)).toHaveLength(2);
     await page.getByLabel("To (UTC)").fill(earlier);
     await eventually(() => outputs(page)).toEqual(["Answer 0"]);
     await page.goBack();
