@@ -190,7 +190,7 @@ export function eventLine(hooks: RunHooks, event: RunEvent): string | Promise<st
 /** The last delta's JSON up to its text. The next is likely to be of the same block, or of another run's first. */
 let head = { type: "", id: "", json: "" };
 
-/** The JSON of a delta that has only its own fields and needs no escapes, as most do, for a third of the cost. */
+/** The JSON of a delta that has only its own fields and needs no escapes, as most do, at half the cost. */
 function plainDeltaLine(event: DeltaEvent): string | undefined {
   let keys = 0;
   for (const _ in event) keys++;

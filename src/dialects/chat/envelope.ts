@@ -1,5 +1,3 @@
-import { needsNoEscapes, parseJson } from "../../schema/json.ts";
-
 /** Past this many frames in a row that do not fit, the provider is taken to vary its envelope. */
 const MAX_MISSES = 8;
 
@@ -19,14 +17,6 @@ function paddingStart(data: string): number {
   let start = data.length - 2;
   while (IN_PADDING[data.charCodeAt(start - 1)]) start--;
   return start;
-}
-
-/** The JSON string that fills this part of a frame, if one does. Most have no escapes, and need no parser. */
-function stringAt(data: string, start: number, end: number): string | undefined {
-  const inner = data.slice(start + 1, end - 1);
-  if (end - start >= 2 && data[start] === '"' && data[end - 1] === '"' && needsNoEscapes(inner)) return inner;
-  const text = parseJson(data.slice(start, end));
-  return typeof text === "string" ? text : undefined;
 }
 
 /**
@@ -52,10 +42,16 @@ export class Envelope {
     const last = this.#padded ? paddingStart(data) : data.length;
     const end = last - this.#after.length;
     if ((this.#padded && last === data.length) || data.slice(end, last) !== this.#after) return undefined;
-    // If what lies between is anything but one whole string, such as a string and more fields, this refuses it.
-    const text = stringAt(data, before.length, end);
-    if (text !== undefined) this.#misses = 0;
-    return text;
+    try {
+      // If what lies between is anything but one whole string, such as a string and more fields, this refuses it.
+      // Parsing also makes a copy. A slice would be quicker, but would keep the whole read in memory with the text.
+      const text: unknown = JSON.parse(data.slice(before.length, end));
+      if (typeof text !== "string") return undefined;
+      this.#misses = 0;
+      return text;
+    } catch {
+      return undefined;
+    }
   }
 
   /** Takes the envelope of a frame that said `text`, and had no other effect. */
