@@ -333,6 +333,7 @@ export function createServices(config: CheckedConfig): Services {
     // A sub-agent has no idempotency key, and joins nothing.
     createRun: (start) => createRun(services, start) as Promise<ActiveRun>,
     defer: async (run, call, approval) => (await import("./join/deferred.ts")).defer(run, call, approval),
+    withdraw: async (run) => (await import("./pause/paused.ts")).withdraw(run),
     rejoin: async (runId, parent) => (await import("./process/recovery.ts")).rejoin(services, runId, parent),
   };
   return services;

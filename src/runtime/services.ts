@@ -50,6 +50,8 @@ export interface Services extends Roster {
   createRun(start: Start): Promise<ActiveRun>;
   /** How a call that does not wait gets a run of its own. Gives what the model is told meanwhile. */
   defer(run: ActiveRun, call: StepCall, approval: PendingApproval): Promise<CallResult>;
+  /** How a run that has aborted cancels the calls that it had deferred, but whose results it had not published. */
+  withdraw(run: ActiveRun): Promise<void>;
   /** How a resumed call finds the sub-agent that it had started: going on here, ended, or null if it was never created. */
   rejoin(runId: string, parent: Parent): Promise<ActiveRun | RunRecord | null>;
 }

@@ -409,17 +409,43 @@ onEveryStore((database, kind) => {
     expect((await thread(server)).at(-1)).toBe("Outcome: Refunded");
   });
 
-  test("a cancel withdraws a call that is still being asked for, and does not wait for its hooks", async () => {
+  test.each(["approval.request", "tool.result"])(
+    "a cancel while a hook has the %s withdraws the call",
+    async (type) => {
+      const reached = Promise.withResolvers<void>();
+      const hung = { name: "hung", events: [type], onEvent: () => new Promise(() => reached.resolve()) };
+      const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks: [later, hung] });
+      const id = await begin(server, { input: "Refund A1" });
+      await reached.promise;
+      await server.request("POST", `/v1/runs/${id}/cancel`);
+      expect((await server.get("/v1/runs")).data).toMatchObject([
+        { parentRunId: id, status: "cancelled", approvals: [] },
+        { id, status: "cancelled" },
+      ]);
+    },
+  );
+
+  test("a call still waits if its run is handed over meanwhile", async () => {
     const asking = Promise.withResolvers<void>();
-    const hung = { name: "hung", events: ["approval.request"], onEvent: () => new Promise(() => asking.resolve()) };
-    const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks: [later, hung] });
+    const onEvent = (_, { resumed }) => (resumed ? undefined : new Promise(() => asking.resolve()));
+    const hooks = [later, { name: "hung", events: ["approval.request"], onEvent }];
+    const { server, restart } = await servers({ model: shop(), tools: { refund: spyTool() }, resume: true }, { hooks });
     const id = await begin(server, { input: "Refund A1" });
     await asking.promise;
+    const next = await restart();
+    expect((await stopped(next, id)).output).toBe("I have asked.");
+    await quiet(next);
+    expect(await waiting(next)).toMatchObject({ parentRunId: id });
+  });
+
+  test("a call still waits if its run is cancelled once the thread says so", async () => {
+    const model = scriptedModel([{ calls: ["refund", "work"].map((name) => ({ name, input: {} })) }]);
+    const tools = { refund: spyTool(), work: spyTool((_, { signal }) => aborted(signal)) };
+    const { server } = await servers({ model, tools }, { hooks: [later] });
+    const id = await begin(server);
+    await expect.poll(() => thread(server), PATIENT).toContain("ok");
     await server.request("POST", `/v1/runs/${id}/cancel`);
-    expect((await server.get("/v1/runs")).data).toMatchObject([
-      { parentRunId: id, status: "cancelled", approvals: [] },
-      { id, status: "cancelled" },
-    ]);
+    expect(await waiting(server)).toMatchObject({ parentRunId: id });
   });
 
   test("a call waits after all unless every ask lets the run go on", async () => {

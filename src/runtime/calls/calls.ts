@@ -19,7 +19,7 @@ import { withEdit } from "../entrance/history.ts";
 import type { Exit } from "../exit/exit.ts";
 import type { InputTurn } from "../exit/stored-input.ts";
 import { ParentSlot } from "../process/admission.ts";
-import { Cancelled } from "../run/abort.ts";
+import { Cancelled, PARENT_STOPPED } from "../run/abort.ts";
 import type { ResolvedPlan } from "../run/plan.ts";
 import { planFor } from "../run/plan.ts";
 import type { ActiveRun } from "../run/run.ts";
@@ -184,6 +184,7 @@ async function publishResult(run: ActiveRun, call: StepCall, { pendingRunId, ...
   await run.atomically(async () => {
     call.result = kept;
     await exit.publish([{ type: "tool.result", callId, name, status, output, ...edit, ...pending }]);
+    if (call.deferredTo) call.deferredTo = undefined;
     run.notePublished();
   });
   await exit.flush();
@@ -312,7 +313,7 @@ async function runSubAgent(
 async function outcomeOf(parent: ActiveRun, child: ActiveRun, signal: AbortSignal): Promise<RunSummary> {
   const stop = () => {
     const handedOver = parent.mustHandOver && child.checkpointer && parent.abort.cause;
-    child.abort.stop(handedOver || new Cancelled("the parent run's call was stopped"));
+    child.abort.stop(handedOver || new Cancelled(PARENT_STOPPED));
   };
   if (signal.aborted) stop();
   signal.addEventListener("abort", stop);

@@ -13,7 +13,7 @@ import { runCalls } from "../calls/calls.ts";
 import { deferredResult } from "../calls/gate.ts";
 import type { Outcome } from "../loop/loop.ts";
 import { acquireRun } from "../process/acquire.ts";
-import { Cancelled } from "../run/abort.ts";
+import { Cancelled, PARENT_STOPPED } from "../run/abort.ts";
 import { beginLog } from "../run/checkpoint-log.ts";
 import { drive } from "../run/ending.ts";
 import { resolvePlan } from "../run/plan.ts";
@@ -31,7 +31,8 @@ type Deferred = NonNullable<RunState["deferred"]>;
 export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApproval): Promise<CallResult> {
   const { services, agent, hooks, rootThreadId } = parent;
   const { auth, plan, metadata } = parent.state;
-  const { callId, name, originalInput, deferredTo: runId = newRunId() } = call;
+  call.deferredTo ??= newRunId();
+  const { callId, name, originalInput, deferredTo: runId } = call;
   const { mode, threadId } = parent.record.run;
   const record: RunRecord = {
     ...newRecord({ agent, request: {}, auth, mode, runId, parent: { run: parent } }),
@@ -59,12 +60,14 @@ export async function defer(parent: ActiveRun, call: StepCall, asked: PendingApp
   services.worker?.shareTime(run, parent);
   parent.exit.noteSubAgent(callId, runId);
   drive(run, () => runDeferred(run));
-  // A parent that is handed over comes back for this run. Any other would never tell its model of the call.
-  const withdraw = () => parent.mustHandOver || run.abort.stop(new Cancelled("the parent run's call was stopped"));
-  if (parent.abort.signal.aborted) withdraw();
-  parent.abort.waiting.add(withdraw);
+  // A parent that is handed over finds this run again when it resumes, so then it is left to pause.
+  const stop = () => {
+    if (!parent.mustHandOver) run.abort.stop(new Cancelled(PARENT_STOPPED));
+  };
+  if (parent.abort.signal.aborted) stop();
+  parent.abort.waiting.add(stop);
   const stopped = await run.stopped;
-  parent.abort.waiting.delete(withdraw);
+  parent.abort.waiting.delete(stop);
   return deferredResult(stopped);
 }
 

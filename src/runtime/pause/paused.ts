@@ -9,6 +9,7 @@ import { createPacer, isStepDue } from "../../util/pace.ts";
 import { logDecision } from "../calls/asks.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
+import { PARENT_STOPPED } from "../run/abort.ts";
 import { claim, coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
 import { blankState, type PendingApproval, type StepCall, sealState, unsealState } from "../run/state.ts";
@@ -143,4 +144,12 @@ export async function cancelPaused(services: Services, paused: RunRecord, reason
   const core = await coreOf(services, paused, (await unsealState(services.sealer, paused)) ?? blankState(paused));
   core.state.cancelReason = reason;
   return resumePaused(core, afterAnswers(paused), false);
+}
+
+/** `Services.withdraw`. The model would not know that these calls wait, and might ask for each a second time. */
+export async function withdraw({ services, record, state }: ActiveRun): Promise<void> {
+  for (const { deferredTo } of state.openStep?.calls ?? []) {
+    const waiting = deferredTo ? await services.store.run({ tenant: record.tenant }, deferredTo) : null;
+    if (waiting?.run.status === "paused") await (await cancelPaused(services, waiting, PARENT_STOPPED))?.stopped;
+  }
 }

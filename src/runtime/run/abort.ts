@@ -58,6 +58,7 @@ export function followsFromAbort({ cause }: Error): boolean {
 // What can abort a run: these, a `HookFailure`, a `ModelError` or a `StoreError`.
 
 export const CANCEL_REASON = "cancelled by request";
+export const PARENT_STOPPED = "the parent run's call was stopped";
 
 export class Cancelled extends Error {}
 

@@ -87,6 +87,7 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   if (threadState.isUsed && !exit.broken) await run.saveThreadState();
   const isStored = run.state.plan.native?.stored && run.record.run.transcript !== false;
   if (isStored && !exit.broken) await keepConversation(run, ending).catch((error) => abort.fail(error));
+  if (ending.cause && !run.mustHandOver) await withdrawDeferred(run);
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
   if (run.mustHandOver) return handOver(run);
 
@@ -98,6 +99,13 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   const summary = exit.broken ? await endUncommitted(run, ending, exit.broken) : record.run;
   logEnd(run, summary);
   return { ...summary, items: exit.items() };
+}
+
+async function withdrawDeferred(run: ActiveRun): Promise<void> {
+  if (!run.state.openStep?.calls.some(({ deferredTo }) => deferredTo)) return;
+  await run.services
+    .withdraw(run)
+    .catch((error) => run.log.write("warn", "a call was not withdrawn", { reason: messageOf(error) }));
 }
 
 /** Under passthrough, stores what the provider will need again if the caller goes on from this run. */

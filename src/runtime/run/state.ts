@@ -197,7 +197,7 @@ export interface StepCall extends Pick<ToolRequest, "native" | "spacing"> {
   /** The arguments as a decider sent them. What hooks hid from the decider is not in them. */
   editedInput?: Json;
   request?: PendingRequest;
-  /** The run in which it waits, if this one does not wait for it. That may not exist yet. */
+  /** The run in which it waits, if this one does not wait for it. That may not exist yet. Unset once the result is out. */
   deferredTo?: string;
   /** Only a resumable run stores this, before the tool starts. */
   started?: StartedCall;
