@@ -106,7 +106,7 @@ class HookStream implements Batches {
   constructor(handler: Handler, facts: CallFacts, request: ModelRequest, inner: Send) {
     this.#handler = handler;
     // A run's model calls come one after another, so they can share the context that follows a fallback's model.
-    this.#ctx = Object.assign(handler.ctx, facts);
+    this.#ctx = Object.assign(handler.ctx, handler.view(facts));
     this.#request = request;
     this.#inner = inner;
     this.#reply = new HookReply(handler);

@@ -6,7 +6,7 @@ import type { Link } from "./chain.ts";
 import { isEnforced, isExitPoint } from "./chain.ts";
 import type { HookFault } from "./errors.ts";
 import { HookFailure } from "./errors.ts";
-import { type Backlog, ownMetadata } from "./trial.ts";
+import { type Backlog, copyOnWrite } from "./trial.ts";
 import type { Hook, HookContext, Point, RunContext, Secrets, ToolCall } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
@@ -16,7 +16,7 @@ const SAMPLE = 64;
 
 /**
  * A hook may change every delta, and a write to the audit log for each would cost a stream a tenth more. So above 8, a count
- * is due only at each power of two.
+ * is due only at each power of two. A match of a rule is always due.
  */
 const isDue = (count: number): boolean => count <= 8 || (count & (count - 1)) === 0;
 
@@ -56,7 +56,7 @@ export interface HandlerHost {
   readonly keys: Pick<HookContext, "deriveKey">;
   stateOf(hook: string): StateHolder;
   backlogOf(hook: Hook): Backlog;
-  /** A count in a trace has changed, and should be stored with the next commit. */
+  /** Asks for the counts in the traces to be stored with the next commit. */
   countIsDue(): void;
   decided(handler: Handler, ruling: Ruling): void;
   failed(handler: Handler, failure: HookFailure): void;
@@ -186,9 +186,14 @@ export class Handler {
     }
   }
 
+  /** Data that the run shares, as this hook is to have it. One that is not enforced cannot change it for the others. */
+  view<T>(shared: T): T {
+    return this.isEnforced ? shared : copyOnWrite(this.hook, shared);
+  }
+
   /** A `ctx` with more fields, and the same `state`. */
   contextWith<Extra extends object>(extra: Extra): HookContext & Extra {
-    return Object.assign(new Context(this, this.#host), extra);
+    return Object.assign(new Context(this, this.#host), this.view(extra));
   }
 
   rewrote(): void {
@@ -272,7 +277,7 @@ class Context implements HookContext {
     this.runId = run.runId;
     this.threadId = run.threadId;
     this.auth = run.auth;
-    this.metadata = run.metadata;
+    this.metadata = handler.view(run.metadata);
     this.signal = run.signal;
     this.from = run.from;
     this.resumed = run.resumed;
@@ -280,7 +285,6 @@ class Context implements HookContext {
     this.sentTexts = host.sentTexts;
     this.#handler = handler;
     this.#host = host;
-    if (!handler.isEnforced) giveOwnMetadata(this, handler.hook, run);
   }
 
   get state(): HookContext["state"] {
@@ -312,7 +316,7 @@ class Context implements HookContext {
   }
 
   get secrets(): HookContext["secrets"] {
-    return this.#handler.isEnforced ? this.#host.secrets : readOnly(this.#host.secrets);
+    return this.#handler.isEnforced ? this.#host.secrets : readOnly(this.#host.secrets, this.#handler);
   }
 
   get deriveKey(): HookContext["deriveKey"] {
@@ -342,16 +346,11 @@ class Context implements HookContext {
   }
 }
 
-/** `RunHooks.update` sets the run's metadata too, so there is nothing for the setter to do. */
-function giveOwnMetadata(ctx: Context, hook: Hook, run: RunFacts): void {
-  Object.defineProperty(ctx, "metadata", { get: () => ownMetadata(hook, run.metadata), set() {} });
-}
-
 const views = new WeakMap<Secrets, Secrets>();
 
 /** What a hook that is not enforced adds must not change what other hooks do. Like the list, this is one object for a run. */
-function readOnly(secrets: Secrets): Secrets {
-  const view = views.get(secrets) ?? { list: secrets.list, add() {} };
+function readOnly(secrets: Secrets, handler: Handler): Secrets {
+  const view = views.get(secrets) ?? { list: handler.view(secrets.list), add() {} };
   views.set(secrets, view);
   return view;
 }

@@ -1,9 +1,8 @@
 // A hook with `enforce: false` is on trial. Where text streams past it, it works on copies, at its own pace.
 
 import type { ModelEvent } from "../models/model.ts";
-import { copy, type JsonObject, sameJson } from "../schema/json.ts";
+import { copy, isPlain } from "../schema/json.ts";
 import { type Awaitable, isPromise, Mutex } from "../util/async.ts";
-import { isHeavy } from "../util/large-json.ts";
 import { HookFailure } from "./errors.ts";
 import type { Handler } from "./handler.ts";
 import type { Hook } from "./types.ts";
@@ -52,20 +51,37 @@ export class Backlog {
   }
 }
 
-const metadataCopies = new WeakMap<JsonObject, Map<Hook, { original: JsonObject; own: JsonObject }>>();
+/** By hook, its view of each object. */
+const views = new WeakMap<Hook, WeakMap<object, unknown>>();
 
 /**
- * A hook's own copy of a run's metadata. It is made again if another hook or a tool has changed the metadata in place,
- * unless that is too large to compare at every read.
+ * A hook's view of plain data that the run shares, which keeps that hook's changes to itself. An object is copied, one
+ * level deep, only when the hook changes it. So a view costs nothing however large the data is, and does not go stale.
  */
-export function ownMetadata(hook: Hook, metadata: JsonObject): JsonObject {
-  const copies = metadataCopies.get(metadata) ?? new Map();
-  metadataCopies.set(metadata, copies);
-  const made = copies.get(hook);
-  if (made && (made.original === metadata || sameJson(made.original, metadata))) return made.own;
-  const own = copy(metadata);
-  copies.set(hook, { original: isHeavy(metadata) ? metadata : copy(metadata), own });
-  return own;
+export function copyOnWrite<T>(hook: Hook, shared: T): T {
+  if (!isPlain(shared) || Object.isFrozen(shared)) return shared;
+  const known = views.get(hook) ?? new WeakMap();
+  views.set(hook, known);
+  if (!known.has(shared)) known.set(shared, viewOf(hook, shared));
+  return known.get(shared) as T;
+}
+
+function viewOf(hook: Hook, shared: object): object {
+  let own = shared;
+  const writable = () => {
+    if (own === shared) own = Array.isArray(shared) ? [...shared] : { ...shared };
+    return own;
+  };
+  return new Proxy(shared, {
+    get: (_, key) => copyOnWrite(hook, Reflect.get(own, key)),
+    has: (_, key) => Reflect.has(own, key),
+    ownKeys: () => Reflect.ownKeys(own),
+    getOwnPropertyDescriptor: (_, key) => Reflect.getOwnPropertyDescriptor(own, key),
+    set: (_, key, value) => Reflect.set(writable(), key, value),
+    defineProperty: (_, key, descriptor) => Reflect.defineProperty(writable(), key, descriptor),
+    deleteProperty: (_, key) => Reflect.deleteProperty(writable(), key),
+    preventExtensions: () => false,
+  });
 }
 
 /** A copy of a model's reply, made as it passes. The `next` of a hook on trial reads this, however often it is called. */

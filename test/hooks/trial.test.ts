@@ -98,28 +98,40 @@ test.each([
   ]);
 });
 
-test("it sees the metadata and headers as other hooks leave them, and only it sees its own changes", async () => {
+test("it sees what other hooks change in ctx, and only it sees its own changes", async () => {
   const seen: unknown[] = [];
-  const note = (who: string, { metadata, headers }) =>
-    void seen.push([who, structuredClone(metadata), headers?.get("x-mark")]);
+  const note = (who: string, { metadata, secrets }) => void seen.push(JSON.stringify([who, metadata, secrets.list]));
   const trial = onTrial({
-    beforeInbound(_, ctx) {
-      ctx.metadata.tags.push("trial");
-      ctx.headers.set("x-mark", "trial");
+    beforeInbound(_, { headers }) {
+      headers.set("x-mark", "trial");
     },
-    beforeRun: (_, ctx) => note("trial", ctx),
-    afterRun: (_, ctx) => note("trial", { ...ctx }),
+    beforeRun(_, { metadata }) {
+      metadata.own.push(2);
+      delete metadata.nested.gone;
+    },
+    transformContext(_, ctx) {
+      ctx.unseen.push({ type: "tool", name: "trial" });
+      while (ctx.secrets.list.length > 0) ctx.secrets.list.pop();
+    },
+    afterRun: (_, ctx) => note("trial", ctx),
   });
   const enforced: Hook = {
     name: "enforced",
-    beforeInbound: (_, ctx) => note("enforced", ctx),
-    beforeRun: (_, ctx) => void ctx.metadata.tags.push("enforced"),
+    beforeInbound: (_, { headers }) => void seen.push(headers.get("x-mark")),
+    beforeRun(_, ctx) {
+      ctx.metadata.later = true;
+      ctx.secrets.add("plum", "fruit");
+    },
+    transformContext: (_, { unseen }) => void seen.push(unseen.length),
+    afterRun: (_, ctx) => note("enforced", ctx),
   };
-  await (await serveScript(["ok"], { hooks: [trial, enforced] })).run({ metadata: { tags: [] } });
+  const server = await serveScript(["ok"], { hooks: [trial, enforced] });
+  await server.run({ metadata: { own: [1], nested: { gone: 1 } } });
   expect(seen).toEqual([
-    ["enforced", { tags: [] }, null],
-    ["trial", { tags: ["trial"] }, undefined],
-    ["trial", { tags: ["enforced"] }, undefined],
+    null,
+    0,
+    '["trial",{"own":[1,2],"nested":{},"later":true},[]]',
+    '["enforced",{"own":[1],"nested":{"gone":1},"later":true},[{"value":"plum","rule":"fruit"}]]',
   ]);
 });
 
