@@ -1,5 +1,5 @@
 import { type DeltaEvent, isDelta, RunEvent } from "../schema/events.ts";
-import { copy, isRecord, needsNoEscapes, sameJson } from "../schema/json.ts";
+import { copy, isPlain, isRecord, needsNoEscapes, sameJson } from "../schema/json.ts";
 import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import { copyInSteps, isHeavy, sameInSteps, slicedIfHeavy, stringifyInSteps } from "../util/large-json.ts";
 import { inSlices } from "../util/pace.ts";
@@ -187,7 +187,7 @@ export function eventLine(hooks: RunHooks, event: RunEvent): string | Promise<st
   throw invalidEvent(hooks, event);
 }
 
-/** The last delta's JSON up to its text. The next is likely to be of the same block, or of another run's first. */
+/** The last delta's JSON up to its text. The next is likely to have the same, since every run's blocks are numbered from 1. */
 let head = { type: "", id: "", json: "" };
 
 /** The JSON of a delta that has only its own fields and needs no escapes, as most do, at half the cost. */
@@ -195,7 +195,7 @@ function plainDeltaLine(event: DeltaEvent): string | undefined {
   let keys = 0;
   for (const _ in event) keys++;
   const { type, id, text } = event;
-  if (keys !== 3 || !needsNoEscapes(text)) return undefined;
+  if (keys !== 3 || !isPlain(event) || !needsNoEscapes(text)) return undefined;
   if (head.id !== id || head.type !== type)
     head = { type, id, json: JSON.stringify({ type, id, text: "" }).slice(0, -2) };
   return `${head.json}${text}"}`;

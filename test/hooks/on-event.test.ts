@@ -22,12 +22,20 @@ describe("onEvent", () => {
   });
 
   test("a delta's frame is its JSON, whatever its text, its block and the fields that a hook adds", async () => {
-    const texts = ["plain", 'a"b', "a\\b", "a\nb", "\0", "é 語", "😀", "\ud83d", "\u2028", "tagged", "}"];
-    const tag = onDelta("tag", (event) => (event.text === "tagged" ? { ...event, tag: 1 } : event));
+    class Tagged {
+      toJSON() {
+        return { ...this, tag: 1 };
+      }
+    }
+    const texts = ["plain", 'a"b', "a\\b", "a\nb", "\0", "é 語", "😀", "\ud83d", "\u2028", "tagged", "own", "}"];
+    const tag = onDelta("tag", (event) => {
+      if (event.text === "own") return Object.setPrototypeOf(event, Tagged.prototype);
+      return event.text === "tagged" ? { ...event, tag: 1 } : event;
+    });
     const server = await serveScript([{ reasoning: "why", text: texts }], { hooks: [tag] });
     const deltas = [
       { type: "reasoning.delta", id: "b1", text: "why" },
-      ...texts.map((text) => ({ type: "text.delta", id: "b2", text, ...(text === "tagged" && { tag: 1 }) })),
+      ...texts.map((text) => ({ type: "text.delta", id: "b2", text, ...(/tagged|own/.test(text) && { tag: 1 }) })),
     ];
     const lines = (await server.stream()).raw.split("\n").filter((line) => /^data: .*?\.delta/.test(line));
     expect(lines).toEqual(deltas.map((delta) => `data: ${JSON.stringify(delta)}`));

@@ -178,6 +178,23 @@ test("a hook that rewrites every delta is counted exactly, in few writes", async
   expect(await audit(server)).toMatchObject([{ action: "rewrite", count: 200 }]);
 });
 
+test("a suppression and a match are stored with the next frames, while the run goes on", async () => {
+  function onEvent(event, ctx) {
+    if (event.text === "match") ctx.countMatch("rule");
+    if (event.text === "last") return new Promise(() => {});
+    return event.text === "drop" ? null : event.text === "a" ? { ...event, text: "!" } : event;
+  }
+  const hooks = [{ name: "h", events: ["text.delta"], onEvent }];
+  for (const [text, entry] of [
+    ["match", { action: "rewrite", rules: { rule: 1 } }],
+    ["drop", { action: "suppress", count: 1 }],
+  ]) {
+    const server = await serveScript([["a", text, "b", "last"]], { hooks });
+    await (await server.open()).until("text.delta");
+    await expect.poll(() => audit(server)).toContainEqual(expect.objectContaining(entry));
+  }
+});
+
 test("a run that is handed over in the middle of a reply loses none of its count", async () => {
   const reached = Promise.withResolvers<void>();
   const onEvent = (event, { resumed }) =>

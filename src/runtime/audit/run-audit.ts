@@ -46,7 +46,7 @@ type Counts = Pick<HookTrace, "rewrites" | "suppressions" | "matches">;
  * One run's entries for the audit log, from a hook's verdict until a commit takes them.
  *
  * A verdict that an event shows is given to the commit which has that event, with the reason that the event has. Any other
- * reason passes the text filters first. Rewrites and suppressions are read off the trace, so they cost a delta nothing.
+ * reason passes the text filters first. Rewrites and suppressions are read off the trace, when a handler says that they are due.
  */
 export class RunAudit {
   readonly #core: RunCore;
