@@ -316,7 +316,8 @@ class Context implements HookContext {
   }
 
   get secrets(): HookContext["secrets"] {
-    return this.#handler.isEnforced ? this.#host.secrets : readOnly(this.#host.secrets, this.#handler);
+    const { secrets } = this.#host;
+    return this.#handler.isEnforced ? secrets : readOnly(this.#handler.view(secrets.list));
   }
 
   get deriveKey(): HookContext["deriveKey"] {
@@ -346,12 +347,12 @@ class Context implements HookContext {
   }
 }
 
-const views = new WeakMap<Secrets, Secrets>();
+const views = new WeakMap<Secrets["list"], Secrets>();
 
 /** What a hook that is not enforced adds must not change what other hooks do. Like the list, this is one object for a run. */
-function readOnly(secrets: Secrets, handler: Handler): Secrets {
-  const view = views.get(secrets) ?? { list: handler.view(secrets.list), add() {} };
-  views.set(secrets, view);
+function readOnly(list: Secrets["list"]): Secrets {
+  const view = views.get(list) ?? { list, add() {} };
+  views.set(list, view);
   return view;
 }
 

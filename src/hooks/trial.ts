@@ -56,7 +56,7 @@ const views = new WeakMap<Hook, WeakMap<object, unknown>>();
 
 /**
  * A hook's view of plain data that the run shares, which keeps that hook's changes to itself. An object is copied, one
- * level deep, only when the hook changes it. So a view costs nothing however large the data is, and does not go stale.
+ * level deep, only when the hook changes it, and until then the view follows it. So large data costs nothing to show.
  */
 export function copyOnWrite<T>(hook: Hook, shared: T): T {
   if (!isPlain(shared) || Object.isFrozen(shared)) return shared;
@@ -67,16 +67,22 @@ export function copyOnWrite<T>(hook: Hook, shared: T): T {
 }
 
 function viewOf(hook: Hook, shared: object): object {
-  let own = shared;
-  const writable = () => {
-    if (own === shared) own = Array.isArray(shared) ? [...shared] : { ...shared };
-    return own;
-  };
+  const view = (child: unknown) => copyOnWrite(hook, child);
+  /** It holds views of the shared children, and whatever the hook has put in it, so nothing in it is wrapped again. */
+  let own: object | undefined;
+  const writable = () =>
+    (own ??= Array.isArray(shared)
+      ? shared.map(view)
+      : Object.fromEntries(Object.entries(shared).map(([key, child]) => [key, view(child)])));
+  const get = (key: PropertyKey) => (own ? Reflect.get(own, key) : view(Reflect.get(shared, key)));
   return new Proxy(shared, {
-    get: (_, key) => copyOnWrite(hook, Reflect.get(own, key)),
-    has: (_, key) => Reflect.has(own, key),
-    ownKeys: () => Reflect.ownKeys(own),
-    getOwnPropertyDescriptor: (_, key) => Reflect.getOwnPropertyDescriptor(own, key),
+    get: (_, key) => get(key),
+    has: (_, key) => Reflect.has(own ?? shared, key),
+    ownKeys: () => Reflect.ownKeys(own ?? shared),
+    getOwnPropertyDescriptor(_, key) {
+      const found = Reflect.getOwnPropertyDescriptor(own ?? shared, key);
+      return found && "value" in found ? { ...found, value: get(key) } : found;
+    },
     set: (_, key, value) => Reflect.set(writable(), key, value),
     defineProperty: (_, key, descriptor) => Reflect.defineProperty(writable(), key, descriptor),
     deleteProperty: (_, key) => Reflect.deleteProperty(writable(), key),

@@ -135,6 +135,25 @@ test("it sees what other hooks change in ctx, and only it sees its own changes",
   ]);
 });
 
+test("what it puts in ctx comes back as itself, and no other hook on trial sees it", async () => {
+  const seen: unknown[] = [];
+  const writer = onTrial({
+    beforeRun(_, { metadata, secrets }) {
+      const [first, mine] = [metadata.list[0], {}];
+      metadata.list = [...metadata.list, mine];
+      seen.push(metadata.list.indexOf(first), metadata.list.indexOf(mine));
+      Object.getOwnPropertyDescriptor(first, "inner")!.value.n = 2;
+      secrets.list.push({ value: "plum", rule: "fruit" });
+    },
+  });
+  const reader = onTrial({
+    name: "reader",
+    afterRun: (_, ctx) => void seen.push(JSON.stringify([ctx.metadata, ctx.secrets.list])),
+  });
+  await (await serveScript(["ok"], { hooks: [writer, reader] })).run({ metadata: { list: [{ inner: { n: 1 } }] } });
+  expect(seen).toEqual([0, 1, '[{"list":[{"inner":{"n":1}}]},[]]']);
+});
+
 test("one that falls far behind is given one timeout to catch up, and no more", async () => {
   const onEvent = vi.fn(() => new Promise((resolve) => setTimeout(resolve, 20)));
   const server = await serveScript([Array(5000).fill("a")], { hooks: [onTrial({ onEvent, timeoutMs: 100 })] });
