@@ -425,6 +425,27 @@ onEveryStore((database, kind) => {
     },
   );
 
+  test("after a restart too, a call that is still being asked for is withdrawn, before afterRun hears", async () => {
+    const [asking, askingAgain, telling] = Array.from({ length: 3 }, () => Promise.withResolvers<void>());
+    const statuses: string[] = [];
+    const hung = {
+      name: "hung",
+      events: ["approval.request", "tool.result"],
+      onEvent: ({ type }, { resumed }) =>
+        new Promise(() => (type === "tool.result" ? telling : resumed ? askingAgain : asking).resolve()),
+      afterRun: ({ status }, { threadId, runId }) =>
+        void statuses.push(`${runId === id ? threadId : "call"} ${status}`),
+    };
+    const main = { model: shop(), tools: { refund: spyTool() }, resume: true };
+    const { server, restart } = await servers(main, { hooks: [later, hung] });
+    const id = await begin(server, { input: "Refund A1" });
+    await asking.promise;
+    const next = await restart();
+    await Promise.all([askingAgain.promise, telling.promise]);
+    await next.request("POST", `/v1/runs/${id}/cancel`);
+    expect(statuses).toEqual(["call cancelled", "t cancelled"]);
+  });
+
   test("a call still waits if its run is handed over meanwhile", async () => {
     const asking = Promise.withResolvers<void>();
     const onEvent = (_, { resumed }) => (resumed ? undefined : new Promise(() => asking.resolve()));

@@ -9,7 +9,7 @@ import { createPacer, isStepDue } from "../../util/pace.ts";
 import { logDecision } from "../calls/asks.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
-import { PARENT_STOPPED } from "../run/abort.ts";
+import { Cancelled, PARENT_STOPPED } from "../run/abort.ts";
 import { claim, coreOf, resumePaused } from "../run/resume.ts";
 import type { ActiveRun, RunCore } from "../run/run.ts";
 import { blankState, type PendingApproval, type StepCall, sealState, unsealState } from "../run/state.ts";
@@ -147,9 +147,18 @@ export async function cancelPaused(services: Services, paused: RunRecord, reason
 }
 
 /** `Services.withdraw`. The model would not know that these calls wait, and might ask for each a second time. */
-export async function withdraw({ services, record, state }: ActiveRun): Promise<void> {
-  for (const { deferredTo } of state.openStep?.calls ?? []) {
-    const waiting = deferredTo ? await services.store.run({ tenant: record.tenant }, deferredTo) : null;
-    if (waiting?.run.status === "paused") await (await cancelPaused(services, waiting, PARENT_STOPPED))?.stopped;
+export async function withdraw({ services, record: { tenant }, state }: ActiveRun): Promise<void> {
+  const { store, live } = services;
+  for (const { deferredTo: runId } of state.openStep?.calls ?? []) {
+    if (!runId) continue;
+    let record = await store.run({ tenant }, runId);
+    // A call that someone has decided is left to go on, and its outcome tells the model.
+    if (record?.run.status === "running" && record.run.decisions.length === 0) {
+      const active = live.get(runId);
+      active?.abort.stop(new Cancelled(PARENT_STOPPED));
+      await (active?.stopped ?? store.requestCancel(runId));
+      record = await store.run({ tenant }, runId);
+    }
+    if (record?.run.status === "paused") await (await cancelPaused(services, record, PARENT_STOPPED))?.stopped;
   }
 }

@@ -87,7 +87,6 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   if (threadState.isUsed && !exit.broken) await run.saveThreadState();
   const isStored = run.state.plan.native?.stored && run.record.run.transcript !== false;
   if (isStored && !exit.broken) await keepConversation(run, ending).catch((error) => abort.fail(error));
-  if (ending.cause && !run.mustHandOver) await withdrawDeferred(run);
   if (ending.cause !== abort.cause) ending = await latestEnding(run, ending);
   if (run.mustHandOver) return handOver(run);
 
@@ -101,6 +100,7 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   return { ...summary, items: exit.items() };
 }
 
+/** It comes before the hooks hear of an abort, since a call could be approved while they take their time. */
 async function withdrawDeferred(run: ActiveRun): Promise<void> {
   if (!run.state.openStep?.calls.some(({ deferredTo }) => deferredTo)) return;
   await run.services
@@ -155,6 +155,7 @@ async function latestEnding(run: ActiveRun, announced: Ending | undefined): Prom
     }
     // The run goes on in another process, so this ending is never announced.
     if (run.mustHandOver) return { status: "failed", stopReason: null, output: "", cause };
+    await withdrawDeferred(run);
     const accepted = ending?.output;
     ending = await announce(run, () => announceAbort(run, cause as Error, accepted));
   }
