@@ -9,6 +9,8 @@ import { SITUATIONS } from "./situations.ts";
 import { checkCase, PROPERTIES } from "./small/small.ts";
 
 const CASES = 60;
+/** With seed 1, this is killed in the tool of a call that did not wait. The first cases resume one only if a race lets them. */
+const DEFERRED_AND_KILLED = 206;
 const SMALL_CASES = 60;
 const { SEED = "1", CASE } = process.env;
 
@@ -19,7 +21,7 @@ beforeAll(() => {
 
 test("the invariants hold in every configuration, whatever goes wrong and when", { timeout: 300_000 }, async () => {
   const playings: Playing[] = [];
-  const numbers = CASE ? [Number(CASE)] : Array(CASES).keys();
+  const numbers = CASE ? [Number(CASE)] : [...Array(CASES).keys(), DEFERRED_AND_KILLED];
   await inParallel(8, numbers, async (number) => playings.push(...(await playCase(Number(SEED), number, postgres))));
 
   expect(playings.flatMap(describeBreaches).slice(0, 10).join("\n\n")).toBe("");
