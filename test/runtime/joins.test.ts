@@ -425,6 +425,20 @@ onEveryStore((database, kind) => {
     },
   );
 
+  test("a run still ends if its call cannot be withdrawn, and the log has the cause as the filters leave it", async () => {
+    const reached = Promise.withResolvers<void>();
+    const hung = { name: "hung", events: ["tool.result"], onEvent: () => new Promise(() => reached.resolve()) };
+    const config = { hooks: [redact(), later, hung], log: { messages: true } };
+    const { server, store } = await servers({ model: shop(), tools: { refund: spyTool() } }, config);
+    const id = await begin(server, { input: "Refund A1" });
+    await reached.promise;
+    vi.spyOn(store, "claim").mockRejectedValueOnce(new Error(`no ${KEY}`));
+    await server.request("POST", `/v1/runs/${id}/cancel`);
+    expect((await server.get(`/v1/runs/${id}`)).status).toBe("cancelled");
+    expect(server.logs.find(({ msg }) => msg === "a call was not withdrawn").error.message).toBe("no [REDACTED]");
+    expect(JSON.stringify(server.logs)).not.toContain(KEY);
+  });
+
   test("after a restart too, a call that is still being asked for is withdrawn, before afterRun hears", async () => {
     const [asking, askingAgain, telling] = Array.from({ length: 3 }, () => Promise.withResolvers<void>());
     const statuses: string[] = [];

@@ -103,9 +103,7 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
 /** It comes before the hooks hear of an abort, since a call could be approved while they take their time. */
 async function withdrawDeferred(run: ActiveRun): Promise<void> {
   if (!run.state.openStep?.calls.some(({ deferredTo }) => deferredTo)) return;
-  await run.services
-    .withdraw(run)
-    .catch((error) => run.log.write("warn", "a call was not withdrawn", { reason: messageOf(error) }));
+  await run.services.withdraw(run).catch((error) => run.log.thrown("warn", "a call was not withdrawn", error));
 }
 
 /** Under passthrough, stores what the provider will need again if the caller goes on from this run. */
