@@ -138,9 +138,7 @@ export class RunHooks implements HandlerHost {
   /** Changes `ctx` for every hook at once, those that have already been called too. */
   update(changes: Partial<Pick<HookContext, "metadata" | "model" | "provider" | "resumed">>): void {
     Object.assign(this.context, changes);
-    for (const handler of this.#handlers) {
-      if (handler) Object.assign(handler.ctx, changes, { metadata: handler.view(this.context.metadata) });
-    }
+    for (const handler of this.#handlers) if (handler) Object.assign(handler.ctx, handler.view(changes));
   }
 
   failed(handler: Handler, failure: HookFailure): void {
