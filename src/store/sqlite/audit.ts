@@ -30,13 +30,13 @@ interface EntryRow extends AuditColumns {
 
 const INSERT = `INSERT INTO audit (id, tenant, kind, thread, at, details, user, "by", reason, count, rules)
   VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-  ON CONFLICT DO UPDATE SET count = count + excluded.count, rules = iif(excluded.rules IS NULL, rules, (
+  ON CONFLICT DO UPDATE SET count = count + excluded.count, rules = (
     SELECT nullif(json_group_object(key, total), '{}') FROM (
       SELECT key, sum(value) AS total
       FROM (SELECT key, value FROM json_each(audit.rules) UNION ALL SELECT key, value FROM json_each(excluded.rules))
       GROUP BY key
     )
-  ))`;
+  )`;
 
 export function addAudit(db: Connection, records: readonly AuditRecord[]): void {
   for (const record of records) {
