@@ -9,8 +9,6 @@ import { HARMLESS, SECRET } from "./plan.ts";
 import { type Result, tally } from "./report.ts";
 
 const RUNS_PER_THREAD = 5;
-/** On a slow machine a few kills are over before any run is, and the checks need runs that completed. */
-const FEWEST_RUNS_PER_CLIENT = 3;
 
 /** A run that loses its process once more than this, with no finished step, fails by design. */
 const MOST_LOSSES = 3;
@@ -55,8 +53,10 @@ export async function underLoad(cluster: Cluster, seed: number, clients: number,
   const witnesses: Witness[] = [];
   let isDisturbed = true;
 
+  /** Its last run begins after the disturbance, since the checks need runs that completed and the kills may cut all the others. */
   async function client(name: string): Promise<void> {
-    for (let turn = 0; isDisturbed || turn < FEWEST_RUNS_PER_CLIENT; turn++) {
+    for (let turn = 0, isLast = false; !isLast; turn++) {
+      isLast = !isDisturbed;
       const key = `${name}.${turn}`;
       const threadId = `${name}.${Math.floor(turn / RUNS_PER_THREAD)}`;
       witnesses.push(await driveRun(cluster, seeded(seed, key), threadId, key));

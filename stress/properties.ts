@@ -2,13 +2,13 @@ import { describeBreaches, type Playing, playCase } from "../test/property/play.
 import { checkCase, PROPERTIES } from "../test/property/small/small.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import type { TestPostgres } from "../test/support/postgres.ts";
-import { tally } from "./report.ts";
+import { failures, tally } from "./report.ts";
 
 /** `npm test` plays those before this. */
 const FIRST_CASE = 1000;
 
-/** Plays many more cases of test/property, prints what broke, and says whether nothing did. */
-export async function checkProperties(seed: number, cases: number, postgres?: TestPostgres): Promise<boolean> {
+/** Plays many more cases of test/property, and counts what broke. */
+export async function checkProperties(seed: number, cases: number, postgres?: TestPostgres): Promise<void> {
   process.env.HOOKLINE_SECRET = crypto.randomUUID() + crypto.randomUUID();
   const playings: Playing[] = [];
   await inParallel(8, Array(cases).keys(), async (i) =>
@@ -26,6 +26,5 @@ export async function checkProperties(seed: number, cases: number, postgres?: Te
     for (let i = 0; i < cases; i++) breaches.push(...(await checkCase(name, seed, FIRST_CASE + i)));
     console.log(`  ${String(breaches.length - before).padStart(5)} broke "${name}"`);
   }
-  for (const breach of breaches.slice(0, 10)) console.log(`\n${breach}`);
-  return breaches.length === 0;
+  failures.push(...breaches.slice(0, 10));
 }

@@ -3,7 +3,7 @@
 //
 // The seed fixes what each client and the killer choose. Where a kill lands also depends on the machine's timing.
 
-import { parseArgs } from "node:util";
+import { inspect, parseArgs } from "node:util";
 import { cleanUps } from "../test/support/clean-ups.ts";
 import { skipNginx } from "../test/support/nginx.ts";
 import { skipPostgres, startPostgres, type TestPostgres } from "../test/support/postgres.ts";
@@ -14,7 +14,7 @@ import { sendLargeInput } from "./large/large.ts";
 import { applyLoad } from "./load/load.ts";
 import { checkProperties } from "./properties.ts";
 import { killWithQueue } from "./queue.ts";
-import { report } from "./report.ts";
+import { failures, report } from "./report.ts";
 
 const KILLING = ["sqlite", "postgres"] as const;
 const RESUMING = ["sqlite-resume", "postgres-resume", "rolling", "queue"] as const;
@@ -66,26 +66,22 @@ const atExit = cleanUps();
 
 const nameOf = (postgres?: TestPostgres) => (postgres ? "Postgres, two instances" : "SQLite");
 
-async function stress(postgres?: TestPostgres): Promise<boolean> {
+async function stress(postgres?: TestPostgres): Promise<void> {
   const cluster = await startCluster(defer, { postgres: await postgres?.freshDatabase() });
   const name = nameOf(postgres);
   const killed = await underLoad(cluster, seed, clients, kills(cluster, seed, size.kills));
-  const survived = report(`${name}: ${size.kills} kills under ${clients} clients`, killed.summary, killed.results);
+  report(`${name}: ${size.kills} kills under ${clients} clients`, killed.summary, killed.results);
   const spoilt = await sendBadRequests(cluster, seed, requests);
-  return report(`${name}: ${requests} bad requests`, spoilt.summary, spoilt.results) && survived;
+  report(`${name}: ${requests} bad requests`, spoilt.summary, spoilt.results);
 }
 
-async function stressResuming(postgres?: TestPostgres): Promise<boolean> {
+async function stressResuming(postgres?: TestPostgres): Promise<void> {
   const cluster = await startCluster(defer, { postgres: await postgres?.freshDatabase(), resume: true });
   const { summary, results } = await underLoad(cluster, seed, clients, kills(cluster, seed, size.resumedKills));
-  return report(
-    `${nameOf(postgres)}, with resume: ${size.resumedKills} kills under ${clients} clients`,
-    summary,
-    results,
-  );
+  report(`${nameOf(postgres)}, with resume: ${size.resumedKills} kills under ${clients} clients`, summary, results);
 }
 
-async function deploy(postgres: TestPostgres): Promise<boolean> {
+async function deploy(postgres: TestPostgres): Promise<void> {
   // Runs outlast the drain, and one that waited for the lease would count as stuck.
   const settings = {
     postgres: await postgres.freshDatabase(),
@@ -96,48 +92,48 @@ async function deploy(postgres: TestPostgres): Promise<boolean> {
   };
   const cluster = await startCluster(defer, settings);
   const { summary, results } = await underLoad(cluster, seed, size.streams, rollingRestarts(cluster, size.rounds));
-  return report(`Behind nginx: ${size.rounds} × a rolling restart, under ${size.streams} streams`, summary, results);
+  report(`Behind nginx: ${size.rounds} × a rolling restart, under ${size.streams} streams`, summary, results);
 }
 
-async function queue(): Promise<boolean> {
+async function queue(): Promise<void> {
   const { summary, results } = await killWithQueue(defer, size.jobs);
-  return report(`SQLite: one kill with ${size.jobs} jobs under maxConcurrent`, summary, results);
+  report(`SQLite: one kill with ${size.jobs} jobs under maxConcurrent`, summary, results);
 }
 
-async function stressAll(): Promise<boolean> {
+async function stressAll(): Promise<void> {
   const postgres =
     skipPostgres || ["sqlite", "sqlite-resume", "queue"].includes(flags.only ?? "") ? undefined : await startPostgres();
   if (postgres) atExit.defer(postgres.close);
   const run = {
     sqlite: () => stress(),
-    postgres: () => !postgres || stress(postgres),
+    postgres: () => postgres && stress(postgres),
     "sqlite-resume": () => stressResuming(),
-    "postgres-resume": () => !postgres || stressResuming(postgres),
-    rolling: () => !postgres || skipNginx || deploy(postgres),
+    "postgres-resume": () => postgres && stressResuming(postgres),
+    rolling: () => postgres && !skipNginx && deploy(postgres),
     queue,
     load: () => applyLoad(flags.short === true, postgres, defer),
     large: () => sendLargeInput({ ...flags, seed }, postgres, defer),
     properties: () => checkProperties(seed, cases, postgres),
   };
-  let passed = true;
   // At the small size one of these parts cannot keep two cores busy, so they go side by side.
   const groupOf = (part: string) => [KILLING, RESUMING].find((group) => group.some((one) => one === part)) ?? part;
   const groups = Map.groupBy(parts, (part) => (flags.short ? groupOf(part) : part));
   for (const group of groups.values()) {
-    passed = (await Promise.all(group.map((part) => run[part]()))).every(Boolean) && passed;
+    await Promise.all(group.map((part) => run[part]()));
     await cleanUp();
   }
-  return passed;
 }
 
 const stopped = new Promise<never>((_, reject) => {
   setTimeout(() => reject(new Error(`still running after ${minutes} minutes`)), minutes * 60_000);
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => reject(new Error(`stopped by ${signal}`)));
 });
-const passed = await Promise.race([stressAll(), stopped]).catch((error) => void console.error(error));
+await Promise.race([stressAll(), stopped]).catch((error) => failures.push(inspect(error)));
 await cleanUp();
 await atExit.cleanUp();
 // After a failure or a signal, the parts that were still running may have started more meanwhile.
 await cleanUp();
+for (const failure of failures) console.log(`\n${failure}`);
+const passed = failures.length === 0;
 console.log(`\n${passed ? "Passed" : "FAILED"} with seed ${seed}, in ${Math.round(performance.now() / 1000)} s.`);
 process.exit(passed ? 0 : 1);

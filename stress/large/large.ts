@@ -83,7 +83,7 @@ async function startWatched({ database, masks, provider, runtime, defer }: Setup
   };
 }
 
-async function playAll(title: string, cases: typeof CASES, setup: Setup): Promise<boolean> {
+async function playAll(title: string, cases: typeof CASES, setup: Setup): Promise<void> {
   console.log(`\n${title}\n  seconds  held ms  wall ms  peak MB`);
   const outcomes: (Outcome & { name: string })[] = [];
   let server = await startWatched(setup);
@@ -111,7 +111,7 @@ async function playAll(title: string, cases: typeof CASES, setup: Setup): Promis
     findings: outcomes.filter(fault).map((outcome) => `${outcome.name}: ${fault(outcome)}`),
   });
   const streams = outcomes.reduce((sum, { streams }) => sum + streams, 0);
-  return report(title, `${cases.length} cases, beside ${streams} streams of another tenant`, [
+  report(title, `${cases.length} cases, beside ${streams} streams of another tenant`, [
     check("wrong answers", planted.mistake !== undefined, ({ mistake }) => mistake),
     check(
       `cases that held /healthz for ${MOST_WAIT_MS} ms`,
@@ -133,13 +133,12 @@ export async function sendLargeInput(options: LargeOptions, postgres: TestPostgr
   const runtime = options.deno ? "deno" : "bun";
   if (!existsSync("/proc/self/schedstat")) {
     console.log("\nLarge input (skipped: it needs Linux's /proc)");
-    return true;
+    return;
   }
   const matching = match ? CASES.filter(({ name }) => new RegExp(match).test(name)) : undefined;
   if (matching?.length === 0) throw new Error(`no case's name matches ${match}`);
   const provider = startProvider();
   defer(provider.stop);
-  let passed = true;
   const stores = postgres ? [undefined, postgres] : [undefined];
   for (const store of short && !match ? [stores[Math.floor(seed / 2) % stores.length]] : stores) {
     for (const masks of [false, true]) {
@@ -150,8 +149,7 @@ export async function sendLargeInput(options: LargeOptions, postgres: TestPostgr
       if (cases.length === 0) continue;
       const title = `Large input on ${store ? "Postgres" : "SQLite"}${masks ? ", with mask and redact" : ""}`;
       const database = (await store?.migratedDatabase()) ?? "";
-      passed = (await playAll(title, cases, { database, masks, provider, runtime, defer })) && passed;
+      await playAll(title, cases, { database, masks, provider, runtime, defer });
     }
   }
-  return passed;
 }

@@ -33,10 +33,9 @@ const calling = (name: string, count: number) => ({ calls: Array(count).fill({ n
 const giving = (run: () => unknown) => tool({ description: "For load", input: z.object({}), run });
 
 function gauge(): string {
-  const peakMb = Math.round(process.resourceUsage().maxRSS / 1024);
   Bun.gc(true);
   const heldMb = Math.round(heapStats().heapSize / 2 ** 20);
-  return JSON.stringify({ peakMb, heldMb, mostCalls: calls.most });
+  return JSON.stringify({ heldMb, mostCalls: calls.most });
 }
 
 const endless: Model = {

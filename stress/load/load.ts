@@ -1,6 +1,7 @@
 import { cleanUps, type Defer } from "../../test/support/clean-ups.ts";
 import { inParallel } from "../../test/support/parallel.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
+import { printCheck } from "../report.ts";
 import { largeThread, pausedList, stalledFollowers } from "./reads.ts";
 import type { Scenario } from "./rig.ts";
 import { expiredApprovals, hungAfterRun, idleReaders, manySubAgents } from "./runs.ts";
@@ -19,9 +20,8 @@ const SCENARIOS: Record<string, Scenario> = {
   "A full SQLite disk": fullDisk,
 };
 
-/** Overloads real servers in each of these ways, prints each figure beside its bound, and says whether all held. */
+/** Overloads real servers in each of these ways, and prints each figure beside its bound. */
 export async function applyLoad(short: boolean, postgres: TestPostgres | undefined, atEnd: Defer) {
-  let passed = true;
   // Each has its own servers. At the small size most of its time goes on one thread, or on waiting for a timer.
   await inParallel(short ? 3 : 1, Object.entries(SCENARIOS), async ([name, scenario]) => {
     const began = performance.now();
@@ -34,9 +34,7 @@ export async function applyLoad(short: boolean, postgres: TestPostgres | undefin
     console.log(`\n${name} (${bounds ? `${seconds} s` : "skipped"})`);
     for (const [what, measured, most] of bounds ?? []) {
       const holds = measured <= most;
-      console.log(`  ${String(measured).padStart(5)} ${what.padEnd(52)} ${holds ? "at most" : "IS MORE THAN"} ${most}`);
-      passed &&= holds;
+      printCheck(name, holds, measured, `${what.padEnd(52)} ${holds ? "at most" : "IS MORE THAN"} ${most}`);
     }
   });
-  return passed;
 }

@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { growth, type Scenario, type Server, site, times } from "./rig.ts";
+import { growth, type Scenario, type Server, site, skipGrowth, times } from "./rig.ts";
 
 // Each of these fills a store with one process and reads it with another, whose peak memory is then that of the reads.
 
-/** Most of this is garbage, which is collected when the runtime sees fit. */
+/** About twice what is usual, since most of that is garbage, which is collected when the runtime sees fit. */
 const MOST_GROWTH_MB = 450;
 
 async function sizeOf(server: Server, path: string): Promise<number> {
@@ -13,6 +13,7 @@ async function sizeOf(server: Server, path: string): Promise<number> {
 }
 
 export const stalledFollowers: Scenario = async (rig) => {
+  if (skipGrowth) return undefined;
   const start = site(rig);
   const writer = await start();
   const runs = [];
@@ -39,6 +40,7 @@ export const stalledFollowers: Scenario = async (rig) => {
 };
 
 export const largeThread: Scenario = async (rig) => {
+  if (skipGrowth) return undefined;
   const mb = rig.short ? 30 : 100;
   const start = site(rig);
   const writer = await start();
@@ -68,6 +70,7 @@ export const largeThread: Scenario = async (rig) => {
 };
 
 export const pausedList: Scenario = async (rig) => {
+  if (skipGrowth) return undefined;
   const runs = rig.short ? 20 : 100;
   const start = site(rig);
   const writer = await start();

@@ -1,5 +1,5 @@
 import { once } from "node:events";
-import { writeFileSync } from "node:fs";
+import { existsSync, readFileSync, writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
@@ -31,12 +31,18 @@ export function site({ defer }: Rig, database = "") {
   const HOOKLINE_SECRET = crypto.randomUUID() + crypto.randomUUID();
 
   return async (limits: Partial<Limits> = {}, args: string[] = []) => {
-    const env = { HOOKLINE_SECRET, STRESS_POSTGRES: database, STRESS_LIMITS: JSON.stringify(limits) };
+    const env = {
+      HOOKLINE_SECRET,
+      // Bun lets garbage grow with the machine's memory, so it is told of 1 GiB, as in a container.
+      BUN_JSC_forceRAMSize: `${2 ** 30}`,
+      STRESS_POSTGRES: database,
+      STRESS_LIMITS: JSON.stringify(limits),
+    };
     const server = await startCli({ cwd, env, args, onTestFinished: defer });
     return {
       ...server,
-      /** The process's peak resident memory, its heap without garbage, and the most model calls that it has had at once. */
-      gauge: async (): Promise<{ peakMb: number; heldMb: number; mostCalls: number }> =>
+      /** The process's heap without garbage, and the most model calls that it has had at once. */
+      gauge: async (): Promise<{ heldMb: number; mostCalls: number }> =>
         JSON.parse((await server.run({ agent: "gauge" })).body.output),
       /** Sends a request, and reads no more than the start of its answer. */
       async stall(method: string, path: string, body = ""): Promise<void> {
@@ -52,11 +58,18 @@ export function site({ defer }: Rig, database = "") {
   };
 }
 
-/** How far the work raises a server's peak memory, in MB. */
+export const skipGrowth = !existsSync("/proc/self/status");
+
+/** Linux's figure for a process. `maxRSS` is no use here, since a process begins with that of its parent. */
+const peakMb = ({ pid }: Server) =>
+  Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) / 1024;
+
+/** How far the work raises the peak memory of a server that has made one run, in MB. */
 export async function growth(server: Server, work: () => Promise<unknown>): Promise<number> {
-  const before = await server.gauge();
+  await server.gauge();
+  const before = peakMb(server);
   await work();
-  return (await server.gauge()).peakMb - before.peakMb;
+  return Math.round(peakMb(server) - before);
 }
 
 /** Waits for a count to fall to 0, for as long as it keeps falling. Gives what is left. */
