@@ -131,13 +131,14 @@ async function carryOut(
 
 /** Publishes a call's wait and adds it to `waits`. False if a hook suppressed it, so that nobody could answer it. */
 async function announceWait(run: ActiveRun, call: StepCall, verdict: Gate, waits: Waits): Promise<boolean> {
-  const { exit } = run;
+  const { exit, abort } = run;
   const { callId, name } = call;
   if (verdict.type === "ask") {
     const { approvalId, input, reason, by, rememberAs } = verdict.approval;
     const approval = { approvalId, callId, name, input, reason, altered: false, ...(by && { by }) };
     const shown = await exit.publishWait({ type: "approval.request", ...approval, ...(rememberAs && { rememberAs }) });
     logAsked(run, call, verdict.approval, shown?.reason);
+    abort.signal.throwIfAborted();
     if (!shown) return false;
     call.approval = verdict.approval;
     waits.approvals.push({
@@ -158,6 +159,7 @@ async function announceWait(run: ActiveRun, call: StepCall, verdict: Gate, waits
       ...(spacing && { spacing }),
     };
     const shown = await exit.publishWait({ type: "tool.request", ...request });
+    abort.signal.throwIfAborted();
     if (!shown) return false;
     call.request = verdict.request;
     waits.toolRequests.push({
@@ -183,8 +185,9 @@ async function publishResult(run: ActiveRun, call: StepCall, { pendingRunId, ...
   if (run.mustHandOver) run.abort.signal.throwIfAborted();
   await run.atomically(async () => {
     call.result = kept;
-    await exit.publish([{ type: "tool.result", callId, name, status, output, ...edit, ...pending }]);
+    await exit.publishOne({ type: "tool.result", callId, name, status, output, ...edit, ...pending });
     if (call.deferredTo) call.deferredTo = undefined;
+    run.abort.signal.throwIfAborted();
     run.notePublished();
   });
   await exit.flush();

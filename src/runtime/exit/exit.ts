@@ -87,6 +87,11 @@ export class Exit {
     return this.#filters.pass(events, this.#signal);
   }
 
+  /** For an event whose caller must note that it is out. It throws only if the event is not, so the run may have aborted since. */
+  publishOne<Event extends RunEvent>(event: Event): Awaitable<Event | null> {
+    return this.#filters.passOne(event, this.#signal);
+  }
+
   /** For what may still be said once the run has aborted. Gives null if it was not published, and never rejects. */
   async publishLate<Event extends RunEvent>(event: Event, stale?: () => boolean): Promise<Event | null> {
     try {
@@ -97,12 +102,12 @@ export class Exit {
   }
 
   /**
-   * Publishes something that the run will pause for, and gives it as a client will see it, if one will.
+   * Publishes something that the run will pause for, as `publishOne` does, and gives it as a client will see it, if one will.
    * From then on frames wait for the pause to be stored: nobody may hear of a wait before it can be answered.
    */
   async publishWait<Event extends RunEvent>(event: Event): Promise<Event | null> {
     const wasHeld = this.#journal.hold(true);
-    const shown: (Event & { hidden?: boolean }) | null = await this.publish([event]);
+    const shown: (Event & { hidden?: boolean }) | null = await this.publishOne(event);
     if (shown && !shown.hidden) return shown;
     this.#journal.hold(wasHeld);
     return null;

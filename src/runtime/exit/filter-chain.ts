@@ -57,6 +57,14 @@ export class FilterChain {
     return this.#mutex.take(() => (stale?.() ? null : this.#passAll(events, signal)));
   }
 
+  /** As `pass`, but an event that has been published is always given, even if `signal` has aborted since. */
+  passOne<Event extends RunEvent>(event: Event, signal: AbortSignal): Awaitable<Event | null> {
+    return this.#mutex.take(() => {
+      signal.throwIfAborted();
+      return this.#passAll([event]);
+    });
+  }
+
   /** Passes a typed answer as one delta. The filters see its strings decoded, so what comes out is still JSON. */
   async passJson(id: string, value: Json): Promise<void> {
     await this.#mutex.take(async () => {
