@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { threadTimes } from "../large/trial.ts";
 import { growth, type Scenario, type Server, site, skipGrowth, times } from "./rig.ts";
 
 // Each of these fills a store with one process and reads it with another, whose peak memory is then that of the reads.
@@ -11,12 +10,6 @@ async function sizeOf(server: Server, path: string): Promise<number> {
   let size = 0;
   for await (const bytes of (await server.request("GET", path)).body!) size += bytes.length;
   return size;
-}
-
-/** Waits until a server has filled its sockets' buffers, and so has next to nothing to do. */
-async function idle({ pid }: Server): Promise<void> {
-  const busyMs = () => threadTimes(pid).cpuMs + threadTimes(pid).queuedMs;
-  for (let before = 0; busyMs() - before > 50; await sleep(500)) before = busyMs();
 }
 
 export const stalledFollowers: Scenario = async (rig) => {
@@ -34,7 +27,8 @@ export const stalledFollowers: Scenario = async (rig) => {
   const path = (i: number) => `/v1/runs/${runs[i % runs.length].runId}/events`;
   async function follow(pathOf: (i: number) => string): Promise<void> {
     await times(100, (i) => server.stall("GET", pathOf(i)));
-    await idle(server);
+    // The sockets' buffers fill first.
+    await sleep(1000);
   }
   const grown = await growth(server, () => follow(() => path(0)));
   await follow(path);
