@@ -460,6 +460,32 @@ onEveryStore((database, kind) => {
     expect(statuses).toEqual(["call cancelled", "t cancelled"]);
   });
 
+  test("a call whose run has yet to be recovered is withdrawn once it is", async () => {
+    const asking = Promise.withResolvers<void>();
+    function onEvent({ type }, { resumed }) {
+      if (type === "tool.result") throw new Error("no");
+      return resumed ? undefined : new Promise(() => asking.resolve());
+    }
+    const hooks = [later, { name: "failing", events: ["approval.request", "tool.result"], onEvent }];
+    const agents = { main: { model: shop(), tools: { refund: spyTool() }, resume: true } };
+    const { open } = await database();
+    const server = await serve({ store: open(), hooks, agents });
+    const id = await begin(server, { input: "Refund A1" });
+    await asking.promise;
+    await server.close();
+
+    // The call's run is not recovered until its parent has looked for it.
+    const store = open();
+    const looked = Promise.withResolvers<void>();
+    const { write, requestCancel } = store;
+    store.write = (runId, ...rest) =>
+      runId === id ? write(runId, ...rest) : looked.promise.then(() => write(runId, ...rest));
+    store.requestCancel = (runId) => requestCancel(runId).then(looked.resolve);
+    const next = await serve({ store, hooks, agents });
+    await quiet(next);
+    expect((await next.get("/v1/runs")).data).toMatchObject([{ status: "cancelled" }, { id, status: "failed" }]);
+  });
+
   test("a call still waits if its run is handed over meanwhile", async () => {
     const asking = Promise.withResolvers<void>();
     const onEvent = (_, { resumed }) => (resumed ? undefined : new Promise(() => asking.resolve()));

@@ -1,10 +1,11 @@
-// A client may leave between any two microtasks. What was published by then must still have its consequences.
+// A run may abort between any two microtasks. What it has published by then has its consequences, and nothing else has.
 
 import { expect, test } from "vitest";
 import { serveScript } from "../support/app.ts";
 import { calling, PATIENT, spyTool } from "../support/tools.ts";
 
-const TICKS = Array.from({ length: 16 }, (_, i) => i);
+/** At -1, the hook never gives the event back. */
+const TICKS = Array.from({ length: 17 }, (_, i) => i - 1);
 
 /** Streams a run whose call is asked about. Its client leaves some microtasks after a hook is given an event of this type. */
 async function leaveAfter(type: string, ticks: number, { wait }: { wait: boolean }) {
@@ -18,7 +19,10 @@ async function leaveAfter(type: string, ticks: number, { wait }: { wait: boolean
     name: "refunds",
     beforeTool: () => reading.promise.then(() => ({ ask: "Sure?", wait })),
     events: [type],
-    onEvent: async () => void leave(),
+    onEvent() {
+      void leave();
+      return ticks < 0 ? new Promise(() => {}) : Promise.resolve();
+    },
   };
   const server = await serveScript([calling("refund"), "Done."], { tools: { refund: spyTool() }, hooks: [hook] });
   const request = new Request(`${server.url}/v1/runs/stream`, { method: "POST", body: '{"input":"Go"}' });
@@ -49,4 +53,30 @@ test("a call that does not wait is withdrawn only if its result was not publishe
     outcomes.add(`published ${isPublished}, ${call.status}`);
   }
   expect([...outcomes]).toEqual(["published false, cancelled", "published true, paused"]);
+});
+
+test("it is withdrawn too if a filter fails at something else while its result is on the way", async () => {
+  const outcomes = new Set<string>();
+  for (const ticks of TICKS) {
+    const paused = Promise.withResolvers<void>();
+    const later = { name: "later", match: "refund", beforeTool: () => ({ ask: "Sure?", wait: false }) };
+    const fussy = {
+      name: "fussy",
+      onPause: () => paused.resolve(),
+      onText: () => ({ push: (text) => (text.includes("Boom") ? JSON.parse(text) : text), flush: () => "" }),
+    };
+    const work = spyTool(async () => {
+      await paused.promise;
+      for (let i = 0; i < ticks; i++) await null;
+      throw new Error("Boom");
+    });
+    const script = [{ calls: ["refund", "work"].map((name) => ({ name, input: {} })) }];
+    const agent = { tools: { refund: spyTool(), work }, hooks: [later, fussy] };
+    const server = await serveScript(script, agent, { log: { messages: true } });
+    const { items } = (await server.run()).body.run;
+    const [call] = (await server.get("/v1/runs")).data;
+    outcomes.add(`published ${items.some(({ type }) => type === "tool_result")}, ${call.status}`);
+  }
+  expect(outcomes).toContain("published false, cancelled");
+  expect(outcomes).not.toContain("published false, paused");
 });

@@ -87,7 +87,7 @@ export class Exit {
     return this.#filters.pass(events, this.#signal);
   }
 
-  /** For an event whose caller must note that it is out. It throws only if the event is not, so the run may have aborted since. */
+  /** Like `publish`, but it does not throw once the event is published. The caller records that, and then checks for an abort. */
   publishOne<Event extends RunEvent>(event: Event): Awaitable<Event | null> {
     return this.#filters.passOne(event, this.#signal);
   }

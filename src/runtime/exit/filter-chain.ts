@@ -5,7 +5,7 @@ import { filterJson, filterString } from "../../hooks/text-filters.ts";
 import type { HookEvent } from "../../hooks/types.ts";
 import { isDelta, type NativeEvent, type RunEvent } from "../../schema/events.ts";
 import { type Json, parseJson, sameJson } from "../../schema/json.ts";
-import { type Awaitable, isPromise, lazy, Mutex } from "../../util/async.ts";
+import { type Awaitable, andThen, isPromise, lazy, Mutex } from "../../util/async.ts";
 import { stringifyInSteps } from "../../util/large-json.ts";
 import { inSlices } from "../../util/pace.ts";
 import { cutResult } from "../cut.ts";
@@ -61,7 +61,11 @@ export class FilterChain {
   passOne<Event extends RunEvent>(event: Event, signal: AbortSignal): Awaitable<Event | null> {
     return this.#mutex.take(() => {
       signal.throwIfAborted();
-      return this.#passAll([event]);
+      return andThen(this.#passAll([event]), (shown) => {
+        // The chain shuts when one of its hooks fails, and that is no suppression.
+        if (!shown && this.#isShut) signal.throwIfAborted();
+        return shown;
+      });
     });
   }
 

@@ -4,7 +4,7 @@ import type { Approval } from "../../schema/events.ts";
 import type { Json } from "../../schema/json.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
-import { lazy } from "../../util/async.ts";
+import { lazy, sleep } from "../../util/async.ts";
 import { createPacer, isStepDue } from "../../util/pace.ts";
 import { logDecision } from "../calls/asks.ts";
 import { requireRecovered } from "../process/acquire.ts";
@@ -147,18 +147,33 @@ export async function cancelPaused(services: Services, paused: RunRecord, reason
 }
 
 /** `Services.withdraw`. The model would not know that these calls wait, and might ask for each a second time. */
-export async function withdraw({ services, record: { tenant }, state }: ActiveRun): Promise<void> {
-  const { store, live } = services;
-  for (const { deferredTo: runId } of state.openStep?.calls ?? []) {
-    if (!runId) continue;
-    let record = await store.run({ tenant }, runId);
+export async function withdraw({ services, record, state }: ActiveRun): Promise<void> {
+  const runIds = state.openStep?.calls.flatMap(({ deferredTo }) => deferredTo ?? []) ?? [];
+  await Promise.all(runIds.map((runId) => withdrawCall(services, record.tenant, runId)));
+}
+
+/** A call's run may be on another instance, or not yet recovered. Its parent's end waits no longer than this for it. */
+const WITHDRAW_MS = 5000;
+const POLL_MS = 50;
+
+async function withdrawCall(services: Services, tenant: string, runId: string): Promise<void> {
+  const { store, live, admission } = services;
+  for (const deadline = Date.now() + WITHDRAW_MS; ; ) {
+    const record = await store.run({ tenant }, runId);
+    if (record?.run.status === "paused")
+      return void (await (
+        await cancelPaused(services, record, PARENT_STOPPED)
+      )?.stopped);
     // A call that someone has decided is left to go on, and its outcome tells the model.
-    if (record?.run.status === "running" && record.run.decisions.length === 0) {
-      const active = live.get(runId);
-      active?.abort.stop(new Cancelled(PARENT_STOPPED));
-      await (active?.stopped ?? store.requestCancel(runId));
-      record = await store.run({ tenant }, runId);
+    if (record?.run.status !== "running" || record.run.decisions.length > 0) return;
+    const active = live.get(runId);
+    if (active) {
+      active.abort.stop(new Cancelled(PARENT_STOPPED));
+      await active.stopped;
+    } else {
+      await store.requestCancel(runId);
+      if (admission.closing || Date.now() > deadline) throw new Error("the call's run did not stop in time");
+      await sleep(POLL_MS);
     }
-    if (record?.run.status === "paused") await (await cancelPaused(services, record, PARENT_STOPPED))?.stopped;
   }
 }

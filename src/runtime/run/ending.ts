@@ -100,7 +100,7 @@ async function conclude(run: ActiveRun, body: RunBody): Promise<Run> {
   return { ...summary, items: exit.items() };
 }
 
-/** It comes before the hooks hear of an abort, since a call could be approved while they take their time. */
+/** Withdraws the calls whose results were not published. That precedes `onError` and `afterRun`, during which one could be approved. */
 async function withdrawDeferred(run: ActiveRun): Promise<void> {
   if (!run.state.openStep?.calls.some(({ deferredTo }) => deferredTo)) return;
   await run.services.withdraw(run).catch((error) => run.log.thrown("warn", "a call was not withdrawn", error));
