@@ -82,7 +82,7 @@ export class Client {
       exchange.left = true;
     }
     this.#scene.exchanges.push(exchange);
-    this.#scene.wire.push(exchange.body);
+    this.#scene.wire.push(route === "ag-ui" ? withoutOwnWords(exchange.body, this.#scene.text) : exchange.body);
     await this.settle();
     return exchange;
   }
@@ -129,3 +129,9 @@ export class Client {
     });
   }
 }
+
+/** An AG-UI snapshot gives a client back the question that it sent, which is no leak but would look like one. */
+const withoutOwnWords = (body: string, text: string) =>
+  body.replace(/^data: \{"type":"MESSAGES_SNAPSHOT".*/gm, (line) =>
+    line.replaceAll(`{"role":"user","content":${JSON.stringify(text)}`, '{"role":"user","content":""'),
+  );

@@ -135,7 +135,11 @@ function saboteur(scene: Scene): Hook {
     const fault = moments.at([point !== "aroundModel" && "hook", point, detail].filter(Boolean).join(" "), ctx.runId);
     if (!fault || fault instanceof Promise) return fault;
     // What fails for a joiner is that request's refusal, though `ctx.runId` is the run's.
-    const failsRun = !OBSERVERS.includes(point) && !ctx.metadata.joins;
+    // So is a failure at the request that brings a paused run its results.
+    const isLaterRequest = point === "beforeInbound" && scene.exchanges.some(({ runId }) => runId === ctx.runId);
+    // Nobody can be asked about a sub-agent's call, so the reason is filtered for the audit log alone.
+    const isAside = detail === "notice" && !isMain(ctx);
+    const failsRun = !OBSERVERS.includes(point) && !ctx.metadata.joins && !isLaterRequest && !isAside;
     if (failsRun && ["throw", "odd", "public"].includes(fault.kind) && !ctx.signal.aborted) {
       scene.failedRuns.add(ctx.runId);
     }

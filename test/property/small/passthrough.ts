@@ -160,9 +160,9 @@ async function receive({ protocol, stream }: Drawn, url: string): Promise<{ repl
   const json = JSON.parse(JSON.stringify(reply));
   // The SDK keeps only the last piece of a field that it does not know, and a filter may cut the pieces elsewhere.
   const message = stream && json.choices?.[0].message;
-  if (message?.reasoning_content) {
+  for (const field of ["reasoning_content", "reasoning"].filter((one) => message?.[one])) {
     const chunks = bytes.match(/(?<=^data: )\{.*/gm)!.map((data) => JSON.parse(data));
-    message.reasoning_content = chunks.map(({ choices }) => choices[0]?.delta.reasoning_content ?? "").join("");
+    message[field] = chunks.map(({ choices }) => choices[0]?.delta[field] ?? "").join("");
   }
   return { reply: json, bytes };
 }
