@@ -129,11 +129,11 @@ const stopped = new Promise<never>((_, reject) => {
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => reject(new Error(`stopped by ${signal}`)));
 });
 await Promise.race([stressAll(), stopped]).catch((error) => failures.push(inspect(error)));
+for (const failure of failures) console.log(`\n${failure}`);
+const passed = failures.length === 0;
 await cleanUp();
 await atExit.cleanUp();
 // After a failure or a signal, the parts that were still running may have started more meanwhile.
 await cleanUp();
-for (const failure of failures) console.log(`\n${failure}`);
-const passed = failures.length === 0;
 console.log(`\n${passed ? "Passed" : "FAILED"} with seed ${seed}, in ${Math.round(performance.now() / 1000)} s.`);
 process.exit(passed ? 0 : 1);
