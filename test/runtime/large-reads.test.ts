@@ -106,28 +106,6 @@ test("followers who do not read share one read of a long frame, and are each giv
   await Promise.all(responses.map(({ body }) => body!.cancel()));
 });
 
-test("followers who wait for their turns hold no long frame, but read it when the turn comes", async () => {
-  const store = memoryStore();
-  const server = await serveScript(() => "x".repeat(MiB), {}, { store });
-  const runs = await Promise.all(Array.from({ length: 12 }, () => server.stream()));
-  const lastRead = new Map<string, number>();
-  let turns = 0;
-  let turn = setImmediate(function count() {
-    turns++;
-    turn = setImmediate(count);
-  });
-  const { frames } = store;
-  store.frames = (runId, after) => frames(runId, after).finally(() => lastRead.set(runId, turns));
-  async function follow({ runId, types }): Promise<void> {
-    const url = `${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`;
-    const reader = (await server.app.fetch(new Request(url))).body!.getReader();
-    while ((await reader.read()).value!.length < 100);
-    await reader.cancel();
-  }
-  await Promise.all(runs.map(follow)).finally(() => clearImmediate(turn));
-  expect(new Set(lastRead.values()).size).toBeGreaterThan(10);
-});
-
 test("a long delta that is replayed in another protocol comes in parts, which join to it", async () => {
   const server = await serveScript([LONG]);
   const body = { stream: true, messages: [{ role: "user", content: "hi" }] };

@@ -230,7 +230,7 @@ async function* readPages(services: Services, tenant: string, watch: Watch, from
 
 function rereader(framePages: FramePages, watch: Watch, id: number): Batch["again"] {
   return async () => {
-    const page = await watch.read(() => framePages.readLong(watch.runId, id - 1)).catch(() => null);
+    const page = await watch.read(() => framePages.read(watch.runId, id - 1)).catch(() => null);
     return page?.lines.length ? page : null;
   };
 }
@@ -343,7 +343,6 @@ export class FramePages {
   readonly #kept = new Map<string, Batch>();
   #chars = 0;
   #lastTurn: Promise<void> | undefined;
-  #queued = 0;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
   constructor(store: Pick<Store, "frames">) {
@@ -353,26 +352,18 @@ export class FramePages {
   /** The next frames after id `after`, with no lines only if there are none. Others may be given the same objects. */
   async read(runId: string, after: number): Promise<Batch> {
     const page = await this.#share(runId, after);
-    if (page.lines.some(isLong)) return this.readLong(runId, after);
     if (sizeOf(page.lines) >= BACKLOG_CHARS) await this.#ownTurn();
     return page;
   }
 
-  /** The same for a long frame. It is fetched only after the wait for a turn, so that a queue of followers holds none. */
-  async readLong(runId: string, after: number): Promise<Batch> {
-    await this.#ownTurn();
-    return this.#share(runId, after, true);
-  }
-
   /** Gives each caller a turn of the event loop to itself, so other requests wait for one page however many followers there are. */
   #ownTurn(): Promise<void> {
-    this.#queued++;
-    this.#lastTurn = (this.#lastTurn?.then(nextTurn) ?? nextTurn()).then(() => void this.#queued--);
+    this.#lastTurn = this.#lastTurn?.then(nextTurn) ?? nextTurn();
     keepAlive?.(this.#lastTurn);
     return this.#lastTurn;
   }
 
-  async #share(runId: string, after: number, hasTurn = false): Promise<Batch> {
+  async #share(runId: string, after: number): Promise<Batch> {
     const key = keyOf(runId, after);
     const kept = this.#kept.get(key);
     if (kept) return this.#keep(key, kept);
@@ -380,20 +371,18 @@ export class FramePages {
     if (underWay) {
       // A read that began earlier may have just missed the frames that this follower was woken for.
       const shared = await underWay;
-      return shared.lines.length > 0 ? shared : this.#share(runId, after, hasTurn);
+      return shared.lines.length > 0 ? shared : this.#share(runId, after);
     }
-    const reading = this.#readStore(runId, after, hasTurn).finally(() => this.#reading.delete(key));
+    const reading = this.#readStore(runId, after).finally(() => this.#reading.delete(key));
     this.#reading.set(key, reading);
     return reading;
   }
 
-  async #readStore(runId: string, after: number, hasTurn: boolean): Promise<Batch> {
+  async #readStore(runId: string, after: number): Promise<Batch> {
     const { first, lines } = await this.#store.frames(runId, after);
-    const at = lines.findIndex(isLong);
-    // A long frame is not held in the queue, but read again at the front of it.
-    if (at >= 0 && !hasTurn && this.#queued > 0) return this.#ownTurn().then(() => this.#readStore(runId, after, true));
     // While this waits, the followers that are queued with the previous page catch up, and share this read.
-    if (sizeOf(lines) >= BACKLOG_CHARS) await (hasTurn ? nextTurn() : this.#ownTurn());
+    if (sizeOf(lines) >= BACKLOG_CHARS) await this.#ownTurn();
+    const at = lines.findIndex(isLong);
     if (at < 0) return parse({ first, lines });
     const long = this.#keep(keyOf(runId, after + at), parse({ first: first + at, lines: lines.slice(at, at + 1) }));
     // The store cannot give the frames before a long one without reading that too.
