@@ -82,7 +82,7 @@ export class Client {
       exchange.left = true;
     }
     this.#scene.exchanges.push(exchange);
-    this.#scene.wire.push(route === "ag-ui" ? withoutOwnWords(exchange.body, this.#scene.text) : exchange.body);
+    this.#scene.wire.push(route === "ag-ui" ? withoutOwnWords(exchange.body) : exchange.body);
     await this.settle();
     return exchange;
   }
@@ -130,8 +130,10 @@ export class Client {
   }
 }
 
-/** An AG-UI snapshot gives a client back the question that it sent, which is no leak but would look like one. */
-const withoutOwnWords = (body: string, text: string) =>
-  body.replace(/^data: \{"type":"MESSAGES_SNAPSHOT".*/gm, (line) =>
-    line.replaceAll(`{"role":"user","content":${JSON.stringify(text)}`, '{"role":"user","content":""'),
-  );
+/** An AG-UI snapshot gives a client back the questions that it sent, which is no leak but would look like one. */
+const withoutOwnWords = (body: string) =>
+  body.replace(/(?<=^data: )\{"type":"MESSAGES_SNAPSHOT".*(?=\n)/gm, (json) => {
+    const { messages, ...snapshot } = JSON.parse(json);
+    const isOwn = ({ role, id }) => role === "user" && !id.startsWith("item_");
+    return JSON.stringify({ ...snapshot, messages: messages.filter((message) => !isOwn(message)) });
+  });

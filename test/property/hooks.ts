@@ -138,7 +138,7 @@ function saboteur(scene: Scene): Hook {
     // So is a failure at the request that brings a paused run its results.
     const isLaterRequest = point === "beforeInbound" && scene.exchanges.some(({ runId }) => runId === ctx.runId);
     // Nobody can be asked about a sub-agent's call, so the reason is filtered for the audit log alone.
-    const isAside = detail === "notice" && !isMain(ctx);
+    const isAside = detail === "notice" && ctx.agent === "helper";
     const failsRun = !OBSERVERS.includes(point) && !ctx.metadata.joins && !isLaterRequest && !isAside;
     if (failsRun && ["throw", "odd", "public"].includes(fault.kind) && !ctx.signal.aborted) {
       scene.failedRuns.add(ctx.runId);
