@@ -62,7 +62,7 @@ export class FilterChain {
     return this.#mutex.take(() => {
       signal.throwIfAborted();
       return andThen(this.#passAll([event]), (shown) => {
-        // The chain shuts when one of its hooks fails, and that is no suppression.
+        // If a failed hook has shut the chain, the event was dropped rather than suppressed.
         if (!shown && this.#isShut) signal.throwIfAborted();
         return shown;
       });

@@ -5,7 +5,7 @@ import type { Json } from "../../schema/json.ts";
 import type { DecisionRecord } from "../../schema/runs.ts";
 import type { RunRecord } from "../../store/store.ts";
 import { lazy, sleep } from "../../util/async.ts";
-import { createPacer, isStepDue } from "../../util/pace.ts";
+import { createPacer, forEachConcurrently, isStepDue } from "../../util/pace.ts";
 import { logDecision } from "../calls/asks.ts";
 import { requireRecovered } from "../process/acquire.ts";
 import { shuttingDown } from "../process/admission.ts";
@@ -149,7 +149,7 @@ export async function cancelPaused(services: Services, paused: RunRecord, reason
 /** `Services.withdraw`. The model would not know that these calls wait, and might ask for each a second time. */
 export async function withdraw({ services, record, state }: ActiveRun): Promise<void> {
   const runIds = state.openStep?.calls.flatMap(({ deferredTo }) => deferredTo ?? []) ?? [];
-  await Promise.all(runIds.map((runId) => withdrawCall(services, record.tenant, runId)));
+  await forEachConcurrently(runIds, (runId) => withdrawCall(services, record.tenant, runId));
 }
 
 /** A call's run may be on another instance, or not yet recovered. Its parent's end waits no longer than this for it. */
