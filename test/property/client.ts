@@ -134,6 +134,6 @@ export class Client {
 const withoutOwnWords = (body: string) =>
   body.replace(/(?<=^data: )\{"type":"MESSAGES_SNAPSHOT".*(?=\n)/gm, (json) => {
     const { messages, ...snapshot } = JSON.parse(json);
-    const isOwn = ({ role, id }) => role === "user" && !id.startsWith("item_");
+    const isOwn = ({ role, id = "" }) => role === "user" && !id.startsWith("item_");
     return JSON.stringify({ ...snapshot, messages: messages.filter((message) => !isOwn(message)) });
   });
