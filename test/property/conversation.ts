@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Run } from "hookline";
 import type { Client } from "./client.ts";
 import { ADDRESS, EMAIL, PRIVATE } from "./planted.ts";
@@ -30,6 +31,8 @@ export async function converse(scene: Scene, client: Client, server: Server): Pr
   });
   for (let run = await pausedRun(client); run; run = await pausedRun(client)) {
     if (scene.exchanges.length > 30) throw new Error("a paused run takes no answer");
+    // A run whose last write failed answers 503 until it has been recovered.
+    if (scene.exchanges.slice(-2).every(({ status }) => status === 503)) await sleep(200);
     const isDeferred = run.parentRunId !== null;
     const isWithheld = !stream && scene.case.verdict !== "none" && !isDeferred;
     if (isWithheld && [...scene.wire, ...scene.rest].some((text) => text.includes(scene.lastMark))) {
