@@ -160,10 +160,11 @@ async function withdrawCall(services: Services, tenant: string, runId: string): 
   const { store, live, admission } = services;
   for (const deadline = Date.now() + WITHDRAW_MS; ; ) {
     const record = await store.run({ tenant }, runId);
-    if (record?.run.status === "paused")
-      return void (await (
-        await cancelPaused(services, record, PARENT_STOPPED)
-      )?.stopped);
+    if (record?.run.status === "paused") {
+      const cancelled = await cancelPaused(services, record, PARENT_STOPPED);
+      await cancelled?.stopped;
+      return;
+    }
     // A call that someone has decided is left to go on, and its outcome tells the model.
     if (record?.run.status !== "running" || record.run.decisions.length > 0) return;
     const active = live.get(runId);
