@@ -9,6 +9,7 @@ import { HARMLESS, SECRET } from "./plan.ts";
 import { type Result, tally } from "./report.ts";
 
 const RUNS_PER_THREAD = 5;
+const FEWEST_RUNS_PER_CLIENT = 3;
 
 /** A run that loses its process once more than this, with no finished step, fails by design. */
 const MOST_LOSSES = 3;
@@ -56,7 +57,7 @@ export async function underLoad(cluster: Cluster, seed: number, clients: number,
   /** Its last run begins after the disturbance, since the checks need runs that completed and the kills may cut all the others. */
   async function client(name: string): Promise<void> {
     for (let turn = 0, isLast = false; !isLast; turn++) {
-      isLast = !isDisturbed;
+      isLast = !isDisturbed && turn + 1 >= FEWEST_RUNS_PER_CLIENT;
       const key = `${name}.${turn}`;
       const threadId = `${name}.${Math.floor(turn / RUNS_PER_THREAD)}`;
       witnesses.push(await driveRun(cluster, seeded(seed, key), threadId, key));
