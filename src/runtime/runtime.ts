@@ -30,15 +30,8 @@ import { afterEarlierLoad, checkSecret } from "./process/startup.ts";
 import { recover, Sweeper, shutDown } from "./process/sweeper.ts";
 import type { WorkerHost } from "./process/worker.ts";
 import type { Feed } from "./readers/feed.ts";
-import {
-  FramePages,
-  follow,
-  type RunHandle,
-  readOwnRun,
-  readRun,
-  requireEventLog,
-  withItems,
-} from "./readers/follow.ts";
+import { follow, type RunHandle, readOwnRun, readRun, requireEventLog, withItems } from "./readers/follow.ts";
+import { FramePages } from "./readers/frame-pages.ts";
 import { type Starter, start } from "./requests.ts";
 import { CANCEL_REASON, Cancelled } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";

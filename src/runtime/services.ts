@@ -11,7 +11,7 @@ import type { Budgets } from "./process/budgets.ts";
 import type { Log } from "./process/log.ts";
 import type { Metrics } from "./process/metrics.ts";
 import type { WorkerHost } from "./process/worker.ts";
-import type { FramePages } from "./readers/follow.ts";
+import type { FramePages } from "./readers/frame-pages.ts";
 import type { AbortScope } from "./run/abort.ts";
 import type { ActiveRun } from "./run/run.ts";
 import type { Parent, Start } from "./run/start.ts";

@@ -1,6 +1,8 @@
+import { heapStats } from "bun:jsc";
 import { memoryStore } from "hookline";
+import { sqliteStore } from "hookline/sqlite";
 import { expect, test, vi } from "vitest";
-import { serveScript } from "../support/app.ts";
+import { scratch, serveScript } from "../support/app.ts";
 import { readStream } from "../support/frames.ts";
 import { PEOPLE } from "../support/people.ts";
 import { onEveryStore } from "../support/stores.ts";
@@ -104,6 +106,34 @@ test("followers who do not read share one read of a long frame, and are each giv
   expect(frames).toHaveBeenCalledTimes(1);
   expect((await readStream(last)).text === LONG).toBe(true);
   await Promise.all(responses.map(({ body }) => body!.cancel()));
+});
+
+test("a queue of followers holds few long frames, and does not read one again for each part", async () => {
+  const store = sqliteStore(`${scratch()}/db`);
+  const hooks = [{ name: "short", events: ["output.ready", "run.complete"], onEvent: () => null }];
+  const server = await serveScript(() => "x".repeat(2 * MiB), { hooks }, { store });
+  const urls: string[] = [];
+  while (urls.length < 48) {
+    const { runId, types } = await server.stream();
+    urls.push(`${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`);
+  }
+  function heldMiB(): number {
+    Bun.gc(true);
+    return heapStats().heapSize / MiB;
+  }
+  // A spy would keep every page that it saw.
+  const { frames } = store;
+  const seen = { reads: 0, before: heldMiB(), queued: Number.NaN };
+  store.frames = (runId, after) => {
+    if (++seen.reads === urls.length) setImmediate(() => (seen.queued = heldMiB()));
+    return frames.call(store, runId, after);
+  };
+  const follow = async (url: string) => (await (await server.app.fetch(new Request(url))).bytes()).length;
+
+  expect(Math.min(...(await Promise.all(urls.map(follow))))).toBeGreaterThan(2 * MiB);
+  expect(seen.queued - seen.before).toBeLessThan(64);
+  // Each follower reads its frame before its turn and in it, and then the run's end.
+  expect(seen.reads).toBeLessThan(4 * urls.length);
 });
 
 test("a long delta that is replayed in another protocol comes in parts, which join to it", async () => {

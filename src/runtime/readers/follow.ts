@@ -3,16 +3,15 @@ import { type Frame, isTerminal, type RunEvent } from "../../schema/events.ts";
 import type { Run, RunSummary } from "../../schema/runs.ts";
 import { owns, type Scope } from "../../schema/scope.ts";
 import { hasEnded } from "../../schema/terms.ts";
-import { FRAME_PAGE_SIZE, sizeOf } from "../../store/pages.ts";
-import { type Frames, type RunRecord, SKIP_SEAL, type Store, StoreError } from "../../store/store.ts";
+import { type RunRecord, SKIP_SEAL, type Store, StoreError } from "../../store/store.ts";
 import { sleep } from "../../util/async.ts";
-import { createPacer, nextTurn } from "../../util/pace.ts";
-import { keepAlive } from "../../util/workerd.ts";
+import { createPacer } from "../../util/pace.ts";
 import { failureOf } from "../run/abort.ts";
 import type { ActiveRun } from "../run/run.ts";
 import type { Services } from "../services.ts";
 import { runItems } from "../threads/items.ts";
 import { type Batch, type Feed, singleFrame } from "./feed.ts";
+import { type FramePages, isLong, parse } from "./frame-pages.ts";
 
 /** What a request gets for starting a run or answering its wait. It then reads either the feed or the result. */
 export interface RunHandle {
@@ -198,7 +197,7 @@ async function* readPages(services: Services, tenant: string, watch: Watch, from
   let expecting = true;
   try {
     for (;;) {
-      const page = await watch.read(() => framePages.read(runId, after));
+      const page = await watch.read(() => framePages.read(watch, after));
       if (page.lines.length > 0) {
         const { batch, last, ends } = await upToTerminal(page, readRecord);
         if (batch.lines.some(isLong)) batch.again = rereader(framePages, watch, batch.first);
@@ -230,7 +229,7 @@ async function* readPages(services: Services, tenant: string, watch: Watch, from
 
 function rereader(framePages: FramePages, watch: Watch, id: number): Batch["again"] {
   return async () => {
-    const page = await watch.read(() => framePages.read(watch.runId, id - 1)).catch(() => null);
+    const page = await watch.read(() => framePages.readAgain(watch, id - 1)).catch(() => null);
     return page?.lines.length ? page : null;
   };
 }
@@ -318,101 +317,4 @@ export class Watch {
     this.stop();
     if (this.#services.watches.delete(this)) this.#unwatch();
   }
-}
-
-const MAX_KEPT_CHARS = 32 * 2 ** 20;
-/** What is kept is let go when nobody has asked for any of it for this long. */
-const KEEP_MS = 5000;
-
-/** A frame is as long as the answer or result that it holds, so one may be many pages' worth. */
-const isLong = (line: string): boolean => line.length > FRAME_PAGE_SIZE;
-
-/** A follower that is given this much at once is catching up, and must take turns. */
-const BACKLOG_CHARS = 16 * 1024;
-
-const keyOf = (runId: string, after: number) => `${runId} ${after}`;
-
-/**
- * Reads stored frames for all of a server's followers. A long frame is a page of its own, and the latest of those are
- * kept here, so that no follower needs to hold one, or to read it from the store for each part that its client takes.
- */
-export class FramePages {
-  readonly #store: Pick<Store, "frames">;
-  readonly #reading = new Map<string, Promise<Batch>>();
-  /** The least recently used comes first. */
-  readonly #kept = new Map<string, Batch>();
-  #chars = 0;
-  #lastTurn: Promise<void> | undefined;
-  #timer: ReturnType<typeof setTimeout> | undefined;
-
-  constructor(store: Pick<Store, "frames">) {
-    this.#store = store;
-  }
-
-  /** The next frames after id `after`, with no lines only if there are none. Others may be given the same objects. */
-  async read(runId: string, after: number): Promise<Batch> {
-    const page = await this.#share(runId, after);
-    if (sizeOf(page.lines) >= BACKLOG_CHARS) await this.#ownTurn();
-    return page;
-  }
-
-  /** Gives each caller a turn of the event loop to itself, so other requests wait for one page however many followers there are. */
-  #ownTurn(): Promise<void> {
-    this.#lastTurn = this.#lastTurn?.then(nextTurn) ?? nextTurn();
-    keepAlive?.(this.#lastTurn);
-    return this.#lastTurn;
-  }
-
-  async #share(runId: string, after: number): Promise<Batch> {
-    const key = keyOf(runId, after);
-    const kept = this.#kept.get(key);
-    if (kept) return this.#keep(key, kept);
-    const underWay = this.#reading.get(key);
-    if (underWay) {
-      // A read that began earlier may have just missed the frames that this follower was woken for.
-      const shared = await underWay;
-      return shared.lines.length > 0 ? shared : this.#share(runId, after);
-    }
-    const reading = this.#readStore(runId, after).finally(() => this.#reading.delete(key));
-    this.#reading.set(key, reading);
-    return reading;
-  }
-
-  async #readStore(runId: string, after: number): Promise<Batch> {
-    const { first, lines } = await this.#store.frames(runId, after);
-    // While this waits, the followers that are queued with the previous page catch up, and share this read.
-    if (sizeOf(lines) >= BACKLOG_CHARS) await this.#ownTurn();
-    const at = lines.findIndex(isLong);
-    if (at < 0) return parse({ first, lines });
-    const long = this.#keep(keyOf(runId, after + at), parse({ first: first + at, lines: lines.slice(at, at + 1) }));
-    // The store cannot give the frames before a long one without reading that too.
-    return at === 0 ? long : this.#keep(keyOf(runId, after), parse({ first, lines: lines.slice(0, at) }));
-  }
-
-  #keep(key: string, page: Batch): Batch {
-    this.#drop(key);
-    this.#chars += sizeOf(page.lines);
-    for (const oldest of this.#kept.keys()) {
-      if (this.#chars <= MAX_KEPT_CHARS) break;
-      this.#drop(oldest);
-    }
-    this.#kept.set(key, page);
-
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => {
-      for (const stale of this.#kept.keys()) this.#drop(stale);
-    }, KEEP_MS);
-    (this.#timer as { unref?(): void }).unref?.();
-    keepAlive?.(sleep(KEEP_MS));
-    return page;
-  }
-
-  #drop(key: string): void {
-    this.#chars -= sizeOf(this.#kept.get(key)?.lines ?? []);
-    this.#kept.delete(key);
-  }
-}
-
-function parse({ first, lines }: Frames): Batch {
-  return { first, lines, frames: lines.map((line): Frame => JSON.parse(line)) };
 }
