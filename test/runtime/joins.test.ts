@@ -1,4 +1,14 @@
-import { type AgentConfig, anthropic, type Config, mask, openaiCompatible, openaiResponses, redact } from "hookline";
+import { setTimeout as sleep } from "node:timers/promises";
+import {
+  type AgentConfig,
+  anthropic,
+  type Config,
+  type HookContext,
+  mask,
+  openaiCompatible,
+  openaiResponses,
+  redact,
+} from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { StoreError } from "../../src/store/store.ts";
@@ -298,6 +308,38 @@ onEveryStore((database, kind) => {
     expect(await thread(server)).toEqual(["hi", "Hello", "More", "Hello"]);
   });
 
+  /** A run with joined input, whose event a hook holds the first time, until `hold` settles. */
+  async function heldAtJoin(hold: (ctx: HookContext) => Promise<unknown>, agent: Partial<AgentConfig> = {}) {
+    const { model, stalled, release } = stallingModel();
+    const onEvent = vi.fn().mockImplementationOnce((_, ctx) => hold(ctx).then(() => {}));
+    const { server, restart } = await servers(
+      { model, ...agent },
+      { hooks: [{ name: "slow", events: ["input.joined"], onEvent }] },
+    );
+    const id = await begin(server);
+    await stalled;
+    await join(server, "More");
+    release();
+    await expect.poll(() => onEvent.mock.calls, PATIENT).toHaveLength(1);
+    return { server, restart, id, onEvent };
+  }
+
+  test("joined input has its frame, though the run is cancelled while a hook has the event", async () => {
+    const { server, id, onEvent } = await heldAtJoin(({ signal }) => aborted(signal).then(() => sleep(10)));
+    const run = await (await server.request("POST", `/v1/runs/${id}/cancel`)).json();
+    expect(run).toMatchObject({ status: "cancelled", items: [{ text: "hi" }, { text: "Hello" }, { text: "More" }] });
+    expect((await server.events(id)).of("input.joined")).toMatchObject([{ items: [run.items[2]] }]);
+    expect(onEvent).toHaveBeenCalledOnce();
+  });
+
+  test("and it has it once, from the next process, if a shutdown gives up on that hook", async () => {
+    const { restart, id } = await heldAtJoin(() => new Promise(() => {}), { resume: true });
+    const next = await restart();
+    const run = await stopped(next, id);
+    expect(await thread(next)).toEqual(["hi", "Hello", "More", "Hello"]);
+    expect((await next.events(id)).of("input.joined")).toMatchObject([{ items: [run.items[2]] }]);
+  });
+
   test("a join gets no answer past aroundRun", async () => {
     const { model, stalled, release } = stallingModel();
     const { server } = await servers(
@@ -460,7 +502,8 @@ onEveryStore((database, kind) => {
     expect(statuses).toEqual(["call cancelled", "t cancelled"]);
   });
 
-  test("a call whose run has yet to be recovered is withdrawn once it is", async () => {
+  /** Restarts a run that then fails with a call to withdraw. The call's run is recovered only after the parent's step. */
+  async function failAheadOfCall(step: "looks for it" | "ends") {
     const asking = Promise.withResolvers<void>();
     function onEvent({ type }, { resumed }) {
       if (type === "tool.result") throw new Error("no");
@@ -474,16 +517,25 @@ onEveryStore((database, kind) => {
     await asking.promise;
     await server.close();
 
-    // The call's run is not recovered until its parent has looked for it.
     const store = open();
-    const looked = Promise.withResolvers<void>();
+    const reached = Promise.withResolvers<void>();
     const { write, requestCancel } = store;
     store.write = (runId, ...rest) =>
-      runId === id ? write(runId, ...rest) : looked.promise.then(() => write(runId, ...rest));
-    store.requestCancel = (runId) => requestCancel(runId).then(looked.resolve);
-    const next = await serve({ store, hooks, agents });
+      runId === id ? write(runId, ...rest) : reached.promise.then(() => write(runId, ...rest));
+    if (step === "looks for it") store.requestCancel = (runId) => requestCancel(runId).then(reached.resolve);
+    const next = await serve({ store, hooks: [...hooks, { name: "end", afterRun: () => reached.resolve() }], agents });
     await quiet(next);
-    expect((await next.get("/v1/runs")).data).toMatchObject([{ status: "cancelled" }, { id, status: "failed" }]);
+    const [call, parent] = (await next.get("/v1/runs")).data;
+    expect(parent).toMatchObject({ id, status: "failed" });
+    return { status: call.status, isLogged: next.logs.some(({ msg }) => msg === "a call was not withdrawn") };
+  }
+
+  test("a call whose run has yet to be recovered is withdrawn once it is", async () => {
+    expect(await failAheadOfCall("looks for it")).toEqual({ status: "cancelled", isLogged: false });
+  });
+
+  test("if that takes too long, its parent ends all the same, and the log says so", async () => {
+    expect(await failAheadOfCall("ends")).toEqual({ status: "paused", isLogged: true });
   });
 
   test("a call still waits if its run is handed over meanwhile", async () => {

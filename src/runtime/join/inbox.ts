@@ -116,6 +116,8 @@ export async function readInbox(run: ActiveRun): Promise<void> {
       exit.addInput(entries);
       const items = shownItems(entries);
       for (const event of [{ type: "input.joined", items } as const, ...emitted]) await exit.publishLate(event);
+      // A shutdown may have given up on a hook that had the event. The next process then reads this input again.
+      if (run.mustHandOver) run.abort.signal.throwIfAborted();
     });
   }
 }
