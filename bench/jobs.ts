@@ -2,9 +2,10 @@
 import { rmSync } from "node:fs";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
+import { rssMb } from "../test/support/memory.ts";
 import { CodingSession } from "./coding.ts";
 import { fill } from "./fill.ts";
-import { cpuMicros, rssMb } from "./load.ts";
+import { cpuMicros } from "./load.ts";
 import { heldCharacters } from "./prose.ts";
 import { type Server, scratch, startServer } from "./servers.ts";
 

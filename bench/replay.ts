@@ -3,11 +3,12 @@
 // Stores that many runs (10,000) in SQLite, serves them, and replays a tenth and then all of them under a lower limit.
 // Threads have two turns, half of the runs are streamed, and half call a tool. It reads /proc, and so needs Linux.
 
-import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { mkdtempSync, rmSync } from "node:fs";
 import { loadavg, tmpdir } from "node:os";
 import { join } from "node:path";
 import { createApp } from "../src/index.ts";
 import { sqliteStore } from "../src/sqlite.ts";
+import { peakRssMb } from "../test/support/memory.ts";
 import { inParallel } from "../test/support/parallel.ts";
 import { cpuMicros } from "./load.ts";
 import config from "./replay.config.ts";
@@ -40,11 +41,6 @@ async function fill(): Promise<string> {
   return from;
 }
 
-function peakMemoryOf(pid: number): string | undefined {
-  const path = `/proc/${pid}/status`;
-  return existsSync(path) ? /VmHWM:\s*(.*)/.exec(readFileSync(path, "utf8"))?.[1] : undefined;
-}
-
 const from = await fill();
 const server = Bun.spawn(cli("serve", "--port", "0", "--db", db), { stdout: "pipe" });
 try {
@@ -55,10 +51,9 @@ try {
     const env = { ...process.env, REFUND_LIMIT: "800" };
     const replay = Bun.spawn(cli("replay", "--url", url, "--json", ...selection), { env, stderr: "pipe" });
     const errors = replay.stderr.text();
-    // `maxRSS` would count this process's own memory, which the child has until it starts.
-    let peak = "";
+    let peak = 0;
     const sampler = setInterval(() => {
-      peak = peakMemoryOf(replay.pid) ?? peak;
+      if (replay.exitCode === null) peak = Math.max(peak, peakRssMb(replay.pid));
     }, 100);
     const totals = (await replay.stdout.text()).trim().split("\n").at(-1);
     clearInterval(sampler);
@@ -69,7 +64,7 @@ try {
       wallSeconds: Math.round(performance.now() - began) / 1000,
       replayCpuSeconds: Number(cpuTime.total) / 1e6,
       serverCpuSeconds: (cpuMicros(server.pid) - before) / 1e6,
-      replayPeakMemory: peak,
+      replayPeakMb: Math.round(peak),
       load: loadavg()[0],
     });
   }

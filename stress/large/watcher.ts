@@ -6,10 +6,10 @@
 // is the server's own doing, whether it computed or was blocked.
 
 import { once } from "node:events";
-import { readFileSync } from "node:fs";
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { api } from "../../test/support/api.ts";
+import { rssMb } from "../../test/support/memory.ts";
 import { STEADY_WORDS } from "./provider.ts";
 import { threadTimes } from "./trial.ts";
 
@@ -52,8 +52,7 @@ async function stream(): Promise<void> {
 }
 
 function weigh(): void {
-  const kb = /VmRSS:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1] ?? 0;
-  watched.peakMb = Math.max(watched.peakMb, Math.round(Number(kb) / 1024));
+  watched.peakMb = Math.max(watched.peakMb, Math.round(rssMb(Number(pid))));
   if (watched.peakMb > capMb) process.kill(Number(pid), "SIGKILL");
 }
 

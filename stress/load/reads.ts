@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { growth, type Scenario, type Server, site, skipGrowth, times } from "./rig.ts";
+import { hasProc } from "../../test/support/memory.ts";
+import { growth, type Scenario, type Server, site, times } from "./rig.ts";
 
 // Each of these fills a store with one process and reads it with another, whose peak memory is then that of the reads.
 
@@ -13,7 +14,7 @@ async function sizeOf(server: Server, path: string): Promise<number> {
 }
 
 export const stalledFollowers: Scenario = async (rig) => {
-  if (skipGrowth) return undefined;
+  if (!hasProc) return undefined;
   const start = site(rig);
   const writer = await start();
   const runs = [];
@@ -40,7 +41,7 @@ export const stalledFollowers: Scenario = async (rig) => {
 };
 
 export const largeThread: Scenario = async (rig) => {
-  if (skipGrowth) return undefined;
+  if (!hasProc) return undefined;
   const mb = rig.short ? 30 : 100;
   const start = site(rig);
   const writer = await start();
@@ -70,7 +71,7 @@ export const largeThread: Scenario = async (rig) => {
 };
 
 export const pausedList: Scenario = async (rig) => {
-  if (skipGrowth) return undefined;
+  if (!hasProc) return undefined;
   const runs = rig.short ? 20 : 100;
   const start = site(rig);
   const writer = await start();

@@ -1,11 +1,12 @@
 import { once } from "node:events";
-import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { writeFileSync } from "node:fs";
 import { connect } from "node:net";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Limits } from "hookline";
 import type { Defer } from "../../test/support/clean-ups.ts";
 import { project, startCli } from "../../test/support/cli.ts";
+import { peakRssMb } from "../../test/support/memory.ts";
 import type { TestPostgres } from "../../test/support/postgres.ts";
 
 /** What a scenario is given. All that it defers is done when it ends. */
@@ -58,18 +59,12 @@ export function site({ defer }: Rig, database = "") {
   };
 }
 
-export const skipGrowth = !existsSync("/proc/self/status");
-
-/** Linux's figure for a process. `maxRSS` is no use here, since a process begins with that of its parent. */
-const peakMb = ({ pid }: Server) =>
-  Number(/VmHWM:\s*(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))?.[1]) / 1024;
-
 /** How far the work raises the peak memory of a server that has made one run, in MB. */
 export async function growth(server: Server, work: () => Promise<unknown>): Promise<number> {
   await server.gauge();
-  const before = peakMb(server);
+  const before = peakRssMb(server.pid);
   await work();
-  return Math.round(peakMb(server) - before);
+  return Math.round(peakRssMb(server.pid) - before);
 }
 
 /** Waits for a count to fall to 0, for as long as it keeps falling. Gives what is left. */

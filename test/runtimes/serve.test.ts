@@ -1,10 +1,11 @@
 // The same black-box tests against the real CLI on each runtime. Some wait out Bun's idle cut, so all run side by side.
-import { readFileSync } from "node:fs";
+
 import { Agent, request as httpRequest, type IncomingMessage } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import { describe, expect, type TestContext, test, vi } from "vitest";
 import { type CliOptions, RUNTIMES, startCli } from "../support/cli.ts";
 import { parseFrames } from "../support/frames.ts";
+import { hasProc, rssMb } from "../support/memory.ts";
 import { type Script, startUpstream } from "../support/upstream.ts";
 
 vi.setConfig({ maxConcurrency: 8, testTimeout: 120_000 });
@@ -56,11 +57,6 @@ function openRaw(url: string, agent?: Agent) {
   });
 }
 
-function residentMegabytes(pid: number) {
-  if (process.platform !== "linux") return 0;
-  return Number(/VmRSS:\s+(\d+)/.exec(readFileSync(`/proc/${pid}/status`, "utf8"))![1]) / 1024;
-}
-
 const on = (name: string, body: (context: TestContext, runtime: CliOptions["runtime"]) => Promise<void>) => {
   for (const runtime of RUNTIMES) test(`${runtime}: ${name}`, (context) => body(context, runtime));
 };
@@ -90,10 +86,10 @@ describe.concurrent("hookline serve", () => {
     let held = 0;
     await eventually(async () => {
       held = upstream.stats.sent;
-      const memory = residentMegabytes(server.pid);
+      const memory = hasProc ? rssMb(server.pid) : 0;
       await sleep(2000);
       expect(upstream.stats.sent).toBe(held);
-      expect(residentMegabytes(server.pid)).toBeLessThan(memory + 16);
+      if (hasProc) expect(rssMb(server.pid)).toBeLessThan(memory + 16);
     });
     // The socket buffers on the way hold some megabytes. The run's own limit, 32 MiB a step, would have ended it.
     expect(held).toBeLessThan(30_000);
