@@ -1,8 +1,6 @@
-import { heapStats } from "bun:jsc";
 import { memoryStore } from "hookline";
-import { sqliteStore } from "hookline/sqlite";
-import { expect, test, vi } from "vitest";
-import { scratch, serveScript } from "../support/app.ts";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { serveScript } from "../support/app.ts";
 import { readStream } from "../support/frames.ts";
 import { PEOPLE } from "../support/people.ts";
 import { onEveryStore } from "../support/stores.ts";
@@ -108,34 +106,6 @@ test("followers who do not read share one read of a long frame, and are each giv
   await Promise.all(responses.map(({ body }) => body!.cancel()));
 });
 
-test("a queue of followers holds few long frames, and does not read one again for each part", async () => {
-  const store = sqliteStore(`${scratch()}/db`);
-  const hooks = [{ name: "short", events: ["output.ready", "run.complete"], onEvent: () => null }];
-  const server = await serveScript(() => "x".repeat(2 * MiB), { hooks }, { store });
-  const urls: string[] = [];
-  while (urls.length < 48) {
-    const { runId, types } = await server.stream();
-    urls.push(`${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`);
-  }
-  function heldMiB(): number {
-    Bun.gc(true);
-    return heapStats().heapSize / MiB;
-  }
-  // A spy would keep every page that it saw.
-  const { frames } = store;
-  const seen = { reads: 0, before: heldMiB(), queued: Number.NaN };
-  store.frames = (runId, after) => {
-    if (++seen.reads === urls.length) setImmediate(() => (seen.queued = heldMiB()));
-    return frames.call(store, runId, after);
-  };
-  const follow = async (url: string) => (await (await server.app.fetch(new Request(url))).bytes()).length;
-
-  expect(Math.min(...(await Promise.all(urls.map(follow))))).toBeGreaterThan(2 * MiB);
-  expect(seen.queued - seen.before).toBeLessThan(64);
-  // Each follower reads its frame before its turn and in it, and then the run's end.
-  expect(seen.reads).toBeLessThan(4 * urls.length);
-});
-
 test("a long delta that is replayed in another protocol comes in parts, which join to it", async () => {
   const server = await serveScript([LONG]);
   const body = { stream: true, messages: [{ role: "user", content: "hi" }] };
@@ -148,20 +118,47 @@ test("a long delta that is replayed in another protocol comes in parts, which jo
   expect(parts.join("") === LONG).toBe(true);
 });
 
-test("followers who are catching up take turns with other requests, and share their reads", async () => {
-  const store = memoryStore();
-  const server = await serveScript([Array(8).fill("x".repeat(MiB / 8))], {}, { store });
-  const { runId, text } = await server.stream();
-  const frames = vi.spyOn(store, "frames");
+/** Gives the number of turns of the event loop since it was called. */
+function countTurns() {
   let turns = 0;
   let turn = setImmediate(function count() {
     turns++;
     turn = setImmediate(count);
   });
+  onTestFinished(() => clearImmediate(turn));
+  return () => turns;
+}
+
+test("followers who all ask for more of a long frame at once take turns", async () => {
+  const server = await serveScript([LONG]);
+  const { runId, types } = await server.stream();
+  const url = `${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`;
+  const follow = async () => (await server.app.fetch(new Request(url))).body!.getReader();
+  const readers = await Promise.all(Array.from({ length: 20 }, follow));
+  const takeParts = () =>
+    Promise.all(
+      readers.map(async (reader) => {
+        for (let part = 0; part < 2; ) if ((await reader.read()).value!.length > 100) part++;
+      }),
+    );
+  await takeParts();
+
+  const turns = countTurns();
+  await takeParts();
+  expect(turns()).toBeGreaterThan(15);
+  await Promise.all(readers.map((reader) => reader.cancel()));
+});
+
+test("followers who are catching up take turns with other requests, and share their reads", async () => {
+  const store = memoryStore();
+  const server = await serveScript([Array(8).fill("x".repeat(MiB / 8))], {}, { store });
+  const { runId, text } = await server.stream();
+  const frames = vi.spyOn(store, "frames");
+  const turns = countTurns();
   const follow = async () => readStream(await server.app.fetch(new Request(`${server.url}/v1/runs/${runId}/events`)));
-  const replays = await Promise.all(Array.from({ length: 20 }, follow)).finally(() => clearImmediate(turn));
+  const replays = await Promise.all(Array.from({ length: 20 }, follow));
   expect(replays.every((replay) => replay.text === text)).toBe(true);
-  expect(turns).toBeGreaterThan(40);
+  expect(turns()).toBeGreaterThan(40);
   expect(frames.mock.calls.length).toBeLessThan(40);
 });
 

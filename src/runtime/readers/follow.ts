@@ -177,54 +177,57 @@ export async function* storedFrames(store: Store, runId: string, after: number):
   }
 }
 
-/** A run's stored frames after `after`, a page at a time, and then its new ones. It costs the run nothing. */
-export function follow(services: Services, { tenant, run }: RunRecord, after: number): Feed {
-  const watch = new Watch(services, run.id);
-  const pages = readPages(services, tenant, watch, after);
-  return {
-    next: async () => (await pages.next()).value ?? null,
-    close: () => watch.close(),
-  };
-}
-
-async function* readPages(services: Services, tenant: string, watch: Watch, from: number): AsyncGenerator<Batch> {
+/**
+ * A run's stored frames after `from`, a page at a time, and then its new ones. It costs the run nothing. It is no
+ * generator, since V8 would keep each page in one for as long as the client took to read it.
+ */
+export function follow(services: Services, { tenant, run }: RunRecord, from: number): Feed {
   const { store, framePages } = services;
-  const { runId } = watch;
+  const runId = run.id;
+  const watch = new Watch(services, runId);
   const readRecord = () => watch.read(() => store.run({ tenant }, runId, SKIP_SEAL));
   const storeError: Frame = { type: "error", runId, ...failureOf(new StoreError()) };
   let after = from;
   // If there are no frames at first or after a wait, the record is read to see why. Straight after a page it is not.
   let expecting = true;
-  try {
-    for (;;) {
+  let isOver = false;
+
+  function end(last: Batch | null): Batch | null {
+    isOver = true;
+    watch.close();
+    return last;
+  }
+
+  async function read(): Promise<Batch | null> {
+    while (!isOver) {
       const page = await watch.read(() => framePages.read(watch, after));
       if (page.lines.length > 0) {
         const { batch, last, ends } = await upToTerminal(page, readRecord);
         if (batch.lines.some(isLong)) batch.again = rereader(framePages, watch, batch.first);
-        if (batch.lines.length > 0) yield batch;
-        if (ends) return;
         after = last;
         expecting = false;
+        if (ends) return end(batch);
+        if (batch.lines.length > 0) return batch;
         continue;
       }
 
       const record: RunRecord | null | undefined = expecting ? await readRecord() : undefined;
-      if (record === null) return yield singleFrame(after + 1, { type: "done", runId, status: "cancelled" });
+      if (record === null) return end(singleFrame(after + 1, { type: "done", runId, status: "cancelled" }));
       // A paused run may go on as a blocking one, and then no more frames will come.
-      if (record?.run.mode === "blocking") return;
+      if (record?.run.mode === "blocking") break;
       expecting = !record || !hasEnded(record.run.status);
       // Either the end has just been written, or the reader asked from beyond it. It gets its terminal frame.
       if (record && !expecting) after = Math.min(after, record.lastFrame - 1);
-      else if (watch.lost) return yield singleFrame(after + 1, storeError);
-      else if (watch.stopped) return;
+      else if (watch.lost) return end(singleFrame(after + 1, storeError));
+      else if (watch.stopped) break;
       else await watch.changed();
     }
-  } catch {
-    // It repeats the last id, so that a reader who comes back asks for the frame that it has yet to see.
-    if (!watch.stopped) yield singleFrame(after, storeError);
-  } finally {
-    watch.close();
+    return end(null);
   }
+
+  // It repeats the last id, so that a reader who comes back asks for the frame that it has yet to see.
+  const fail = () => end(watch.stopped ? null : singleFrame(after, storeError));
+  return { next: () => read().catch(fail), close: () => watch.close() };
 }
 
 function rereader(framePages: FramePages, watch: Watch, id: number): Batch["again"] {
