@@ -7,7 +7,7 @@ import { isEnforced, isExitPoint } from "./chain.ts";
 import type { HookFault } from "./errors.ts";
 import { HookFailure } from "./errors.ts";
 import { type Backlog, copyOnWrite } from "./trial.ts";
-import type { Hook, HookContext, HookEvent, Point, RunContext, Secrets, ToolCall } from "./types.ts";
+import type { Hook, HookContext, Point, RunContext, Secrets, ToolCall } from "./types.ts";
 
 const DEFAULT_TIMEOUT_MS = 30_000;
 
@@ -129,15 +129,15 @@ export class Handler {
       const result = c ? fn.call(self, a, b, c) : b ? fn.call(self, a, b) : a ? fn.call(self, a) : fn.call(self);
       if (weight) this.trace.ms += (performance.now() - began) * weight;
       // Looking for `then` on a string is slow, and a text filter gives one for every delta.
-      return typeof result !== "string" && isPromise(result) ? this.#wait(result, a) : result;
+      return typeof result !== "string" && isPromise(result) ? this.#wait(result) : result;
     } catch (thrown) {
       throw this.fail("threw", thrown);
     }
   }
 
-  /** Times the hook's work until it is closed. `giveUp` is called if the hook times out, or at an abort unless `isDrained`. */
-  watch(giveUp: (reason: unknown) => void, isDrained = false): Watchdog {
-    const waiting = this.#host.abort[isDrained ? "draining" : "waiting"];
+  /** Times the hook's work until it is closed. `giveUp` is called if the hook times out or the run is aborted. */
+  watch(giveUp: (reason: unknown) => void): Watchdog {
+    const waiting = this.#host.abort[DRAINED_POINTS.has(this.point) ? "draining" : "waiting"];
     const { timeoutMs } = this;
     /** When the hook was last asked for something, or 0 while nothing is asked of it. */
     let since = 0;
@@ -224,21 +224,15 @@ export class Handler {
     return this.#report({ what: "returned a wrong value", key });
   }
 
-  #wait(pending: PromiseLike<unknown>, given: unknown): Promise<unknown> {
+  #wait(pending: PromiseLike<unknown>): Promise<unknown> {
     return new Promise((resolve, reject) => {
-      const watchdog = this.watch((reason) => watchdog.close() && reject(reason), this.#isDrained(given));
+      const watchdog = this.watch((reason) => watchdog.close() && reject(reason));
       watchdog.start();
       Promise.resolve(pending).then(
         (value) => watchdog.close() && resolve(value),
         (thrown) => watchdog.close() && reject(this.fail("threw", thrown)),
       );
     });
-  }
-
-  /** An abort also waits for the event of joined input, which is among the run's items by then and must have its frame. */
-  #isDrained(given: unknown): boolean {
-    if (this.point !== "onEvent") return DRAINED_POINTS.has(this.point);
-    return this.isEnforced && (given as HookEvent).type === "input.joined";
   }
 
   #report(fault: HookFault): HookFailure {

@@ -97,10 +97,11 @@ export const INVARIANTS: Record<string, Invariant> = {
       // A pause that is over is not replayed, and a store that has failed cannot store that it has.
       return sent.filter((frame) => !replay.includes(frame) && !/"status":"paused"|"code":"store_error"/.test(frame));
     }),
-  "items equal frames": (_, { runs }) =>
+  "items equal frames": ({ moments }, { runs }) =>
     runs.flatMap(({ run, replay }) => {
-      // A run that has lost its hooks can publish nothing more, and still leaves its unread input in the thread.
-      const items = run.items.filter((item) => !(run.error && isJoinedItem(item) && !replay?.includes(item.id)));
+      // Joined input stays in the thread, though its run has lost its hooks or was cancelled while one had the event.
+      const isCut = run.error || (run.status === "cancelled" && moments.fault?.place === "hook onEvent input.joined");
+      const items = run.items.filter((item) => !(isCut && isJoinedItem(item) && !replay?.includes(item.id)));
       const both = [madeItems({ ...run, items }), foldFrames(framesOf(replay ?? ""))];
       return unless(replay === undefined || isDeepStrictEqual(both[0], both[1]), JSON.stringify(both));
     }),

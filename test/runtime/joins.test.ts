@@ -1,14 +1,4 @@
-import { setTimeout as sleep } from "node:timers/promises";
-import {
-  type AgentConfig,
-  anthropic,
-  type Config,
-  type HookContext,
-  mask,
-  openaiCompatible,
-  openaiResponses,
-  redact,
-} from "hookline";
+import { type AgentConfig, anthropic, type Config, mask, openaiCompatible, openaiResponses, redact } from "hookline";
 import { scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { StoreError } from "../../src/store/store.ts";
@@ -308,36 +298,35 @@ onEveryStore((database, kind) => {
     expect(await thread(server)).toEqual(["hi", "Hello", "More", "Hello"]);
   });
 
-  /** A run with joined input, whose event a hook holds the first time, until `hold` settles. */
-  async function heldAtJoin(hold: (ctx: HookContext) => Promise<unknown>, agent: Partial<AgentConfig> = {}) {
+  /** A run with joined input, at whose event a hook hangs the first time. */
+  async function hungAtJoin(resume: boolean) {
     const { model, stalled, release } = stallingModel();
-    const onEvent = vi.fn().mockImplementationOnce((_, ctx) => hold(ctx).then(() => {}));
-    const { server, restart } = await servers(
-      { model, ...agent },
-      { hooks: [{ name: "slow", events: ["input.joined"], onEvent }] },
-    );
+    const stream = vi.spyOn(model, "stream");
+    const onEvent = vi.fn().mockReturnValueOnce(new Promise(() => {}));
+    const hooks = [{ name: "slow", events: ["input.joined"], onEvent }];
+    const { server, restart } = await servers({ model, resume }, { hooks });
     const id = await begin(server);
     await stalled;
     await join(server, "More");
     release();
     await expect.poll(() => onEvent.mock.calls, PATIENT).toHaveLength(1);
-    return { server, restart, id, onEvent };
+    return { server, restart, id, stream };
   }
 
-  test("joined input has its frame, though the run is cancelled while a hook has the event", async () => {
-    const { server, id, onEvent } = await heldAtJoin(({ signal }) => aborted(signal).then(() => sleep(10)));
-    const run = await (await server.request("POST", `/v1/runs/${id}/cancel`)).json();
-    expect(run).toMatchObject({ status: "cancelled", items: [{ text: "hi" }, { text: "Hello" }, { text: "More" }] });
-    expect((await server.events(id)).of("input.joined")).toMatchObject([{ items: [run.items[2]] }]);
-    expect(onEvent).toHaveBeenCalledOnce();
+  test("a cancel does not wait for a hook that has input.joined: the input stays, and its frame is not sent", async () => {
+    const { server, id } = await hungAtJoin(false);
+    expect((await (await server.request("POST", `/v1/runs/${id}/cancel`)).json()).status).toBe("cancelled");
+    expect(await thread(server)).toEqual(["hi", "Hello", "More"]);
+    expect((await server.events(id)).types.slice(-3)).toEqual(["step.end", "run.cancelled", "done"]);
   });
 
-  test("and it has it once, from the next process, if a shutdown gives up on that hook", async () => {
-    const { restart, id } = await heldAtJoin(() => new Promise(() => {}), { resume: true });
+  test("a run that is handed over while a hook has input.joined publishes it from its next process", async () => {
+    const { restart, id, stream } = await hungAtJoin(true);
     const next = await restart();
     const run = await stopped(next, id);
     expect(await thread(next)).toEqual(["hi", "Hello", "More", "Hello"]);
     expect((await next.events(id)).of("input.joined")).toMatchObject([{ items: [run.items[2]] }]);
+    expect(said(stream.mock.lastCall[0])).toEqual(["user: hi", "assistant: Hello", "user: More"]);
   });
 
   test("a join gets no answer past aroundRun", async () => {
@@ -534,7 +523,7 @@ onEveryStore((database, kind) => {
     expect(await failAheadOfCall("looks for it")).toEqual({ status: "cancelled", isLogged: false });
   });
 
-  test("if that takes too long, its parent ends all the same, and the log says so", async () => {
+  test("a parent ends, with a warning, if the run of a call to withdraw is not recovered in time", async () => {
     expect(await failAheadOfCall("ends")).toEqual({ status: "paused", isLogged: true });
   });
 

@@ -116,7 +116,7 @@ export async function readInbox(run: ActiveRun): Promise<void> {
       exit.addInput(entries);
       const items = shownItems(entries);
       for (const event of [{ type: "input.joined", items } as const, ...emitted]) await exit.publishLate(event);
-      // A shutdown may have given up on a hook that had the event. The next process then reads this input again.
+      // An abort drops an event that a hook has. If the run goes on elsewhere, it reads and publishes this input there.
       if (run.mustHandOver) run.abort.signal.throwIfAborted();
     });
   }
