@@ -124,6 +124,8 @@ async function stressAll(): Promise<void> {
   }
 }
 
+// In the properties, the servers run in this process. One that a user has embedded would be ended by this.
+process.on("unhandledRejection", (error) => failures.push(`Unhandled rejection: ${inspect(error)}`));
 const stopped = new Promise<never>((_, reject) => {
   setTimeout(() => reject(new Error(`still running after ${minutes} minutes`)), minutes * 60_000);
   for (const signal of ["SIGINT", "SIGTERM"]) process.once(signal, () => reject(new Error(`stopped by ${signal}`)));

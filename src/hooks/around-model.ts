@@ -204,12 +204,12 @@ class HookStream implements Batches {
     this.#mapping = this.#calls.find(({ mapping }) => mapping && mapping.stream === returned)?.mapping;
     if (this.#mapping) {
       this.#watchdog?.close();
-      this.#give(this.next());
+      this.#forward(this.next());
     } else if (this.#own) this.#pull();
     else if (returned !== undefined) this.#finish(returned);
     else {
       this.#passing = this.#inner(this.#request);
-      this.#give(this.#passing.next());
+      this.#forward(this.#passing.next());
       this.#close();
     }
   }
@@ -258,9 +258,16 @@ class HookStream implements Batches {
     return batch;
   }
 
-  #give(read: Awaitable<Read>): void {
+  #give(read: Read): void {
     this.#read?.resolve(read);
     this.#read = undefined;
+  }
+
+  /** Beginning `read` may have failed the run. A promise that has settled would ignore it, and leave its rejection unhandled. */
+  #forward(read: Promise<Read>): void {
+    const { resolve, reject } = this.#read as PromiseWithResolvers<Read>;
+    this.#read = undefined;
+    read.then(resolve, reject);
   }
 
   readonly #close = (error?: unknown): void => {

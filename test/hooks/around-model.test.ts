@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { agentTool, HookError, ModelError, mask, partsOf, redact } from "hookline";
 import { scriptedModel, testRun } from "hookline/testing";
-import { describe, expect, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
 import { serve, serveScript } from "../support/app.ts";
 import { aborted, calling, PATIENT, spyTool, stallingModel } from "../support/tools.ts";
@@ -179,6 +179,27 @@ describe("failures", () => {
   test("an outer hook cannot rescue the run from an inner one's failure", async () => {
     const { run, text } = await testRun({ hooks: [rescue, { name: "bad", aroundModel: () => 1 }] }, []);
     expect([run.error.hook, text]).toEqual(["bad", ""]);
+  });
+
+  test.each([
+    ["maps the reply", (request, next) => next(request).map((batch) => batch)],
+    ["returns nothing", () => {}],
+  ])("a run that fails as a hook that %s opens its call leaves no rejection unhandled", async (_, aroundModel) => {
+    const onUnhandled = vi.fn();
+    process.on("unhandledRejection", onUnhandled);
+    onTestFinished(() => void process.off("unhandledRejection", onUnhandled));
+    let isOpening = false;
+    const opening = around((request, next) => {
+      isOpening = true;
+      return aroundModel(request, next);
+    });
+    function onEvent() {
+      if (isOpening) throw new Error("no");
+    }
+    const hooks = [signing("outer"), opening, { name: "failing", events: ["context.info"], onEvent }];
+    const { run } = await testRun({ hooks }, ["Hi"]);
+    await sleep(0);
+    expect([run.error.hook, onUnhandled.mock.calls]).toEqual(["failing", []]);
   });
 
   test("time spent waiting for the model does not count towards the timeout", async () => {
