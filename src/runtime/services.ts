@@ -1,11 +1,12 @@
 import type { Failure } from "../schema/events.ts";
 import type { Usage } from "../schema/usage.ts";
-import type { RunRecord, Spend, Store } from "../store/store.ts";
+import type { RunRecord, Store } from "../store/store.ts";
 import type { TransientMap } from "../util/transient-map.ts";
 import type { RefusalQuota } from "./audit/refusals.ts";
 import type { Reviews } from "./calls/review.ts";
 import type { Roster } from "./config/agents.ts";
 import type { Limits } from "./config/config.ts";
+import type { Progress } from "./exit/journal.ts";
 import type { Admission } from "./process/admission.ts";
 import type { Budgets } from "./process/budgets.ts";
 import type { Log } from "./process/log.ts";
@@ -67,6 +68,6 @@ export interface PendingRecovery {
   readonly origin: "lost" | "uncertain" | "adopted" | "left";
   /** For a run that this server's secrets do not open: when it stops waiting for a server that can, and fails. */
   waitsUntil?: number;
-  /** For a run that was lost or left: what it used in all, and what of that the ledger may not have. */
-  readonly unrecorded?: { usage: Usage; spends: Spend[]; subAgents?: string[] };
+  /** For a run that was lost or left: what it used in all, and the writes whose spends the ledger may not have. */
+  readonly unrecorded?: { usage: Usage; writes: Progress[]; subAgents?: string[] };
 }

@@ -192,6 +192,37 @@ onEveryStore((database, kind) => {
     expect(pay.run).toHaveBeenCalledOnce();
   });
 
+  test.each([true, false])("tokens count once if a write's answer is lost, where resume is %s", async (resume) => {
+    const store = (await database()).open();
+    const { write } = store;
+    const stall = hang();
+    const spy = vi.spyOn(store, "write").mockImplementation(async (runId, epoch, change) => {
+      if (!change.spends) return write.call(store, runId, epoch, change);
+      await stall.reached;
+      spy.mockRestore();
+      await store.write(runId, epoch, change);
+      throw new StoreError("the answer was lost");
+    });
+    // The lost write has the first call's tokens, and the second call is counted later, as the failure cuts it short.
+    const twice = {
+      name: "twice",
+      async *aroundModel(request, next) {
+        await Array.fromAsync(next(request));
+        yield* next(request);
+      },
+    };
+    const model = scriptedModel((request, call) => (call === 1 ? stall.at(request).then(() => "Cut.") : "Done."));
+    const server = await (await deployments({ store, hooks: [twice] }))({ model, resume });
+    const id = await background(server, { threadId: "t" });
+    await stall.reached;
+    // A join makes the run write its record. If it misses the run's answer, it starts a run of its own.
+    await ended(server, await background(server, { threadId: "t", ifBusy: "join" }));
+    expect((await ended(server, id)).status).toBe(resume ? "completed" : "failed");
+    const { data: runs } = await server.get("/v1/runs");
+    const inputTokens = runs.reduce((sum, { usage }) => sum + usage.inputTokens, 0);
+    expect((await server.get("/v1/usage")).data).toMatchObject([{ runs: runs.length, inputTokens }]);
+  });
+
   // The rest is the same on every store.
   if (kind !== "sqlite") return;
 

@@ -5,7 +5,7 @@ import { type EventOf, isDelta, type RunEvent, type TerminalFrame } from "../../
 import type { Json } from "../../schema/json.ts";
 import type { Item } from "../../schema/runs.ts";
 import type { Span } from "../../schema/trace.ts";
-import type { Change, RunRecord, StoredBlob, Summary } from "../../store/store.ts";
+import type { RunRecord, StoredBlob, Summary } from "../../store/store.ts";
 import { type Awaitable, andThen } from "../../util/async.ts";
 import { nextTurn, StreamPace } from "../../util/pace.ts";
 import type { RunAudit } from "../audit/run-audit.ts";
@@ -13,7 +13,7 @@ import type { Pipe } from "../readers/feed.ts";
 import type { RunCore } from "../run/run.ts";
 import type { Draft, TranscriptEntry } from "../run/state.ts";
 import { FilterChain } from "./filter-chain.ts";
-import { type Checkpointing, Journal, type Progress } from "./journal.ts";
+import { type Breakage, type Checkpointing, Journal, type Progress } from "./journal.ts";
 import { filterInput, type InputTurn } from "./stored-input.ts";
 import { Transcript } from "./transcript.ts";
 
@@ -271,8 +271,8 @@ export class Exit {
     return this.#journal.committed;
   }
 
-  /** Why nothing more can be committed, and what the ledger has not been given, if that is so. */
-  get broken(): { cause: Error; spends: NonNullable<Change["spends"]> } | undefined {
+  /** Set once nothing more can be committed. */
+  get broken(): Breakage | undefined {
     return this.#journal.broken;
   }
 

@@ -40,6 +40,13 @@ export interface Progress {
   blobs?: StoredBlob[];
 }
 
+/** Why nothing more can be committed, and the progress of the writes that have failed since. */
+export interface Breakage {
+  cause: Error;
+  /** The first may have been committed, and only its answer lost. */
+  unwritten: Progress[];
+}
+
 const NOTHING: DueCheckpoint = {};
 
 /**
@@ -62,7 +69,7 @@ export class Journal {
   #held = false;
   #attached: Change | undefined;
   #progress: (() => Progress) | undefined;
-  #broken: { cause: Error; spends: Spend[] } | undefined;
+  #broken: Breakage | undefined;
 
   constructor(options: JournalOptions) {
     this.#options = options;
@@ -70,8 +77,7 @@ export class Journal {
     this.#pending = { first: this.#committed + 1, frames: [], lines: [] };
   }
 
-  /** Why nothing more can be committed, and what the ledger has not been given, if that is so. */
-  get broken(): { cause: Error; spends: Spend[] } | undefined {
+  get broken(): Breakage | undefined {
     return this.#broken;
   }
 
@@ -199,11 +205,11 @@ export class Journal {
         return pipe?.send(batch);
       } catch (error) {
         const cause = asStoreFailure(error);
-        this.#broken = { cause, spends: [] };
+        this.#broken = { cause, unwritten: [] };
         onBreak(cause);
       }
     }
-    this.#broken.spends.push(...(change.spends ?? []));
+    if (change.record && change.spends) this.#broken.unwritten.push({ record: change.record, spends: change.spends });
   }
 }
 

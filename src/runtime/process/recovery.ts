@@ -201,9 +201,12 @@ function withUnrecorded(
   unrecorded: PendingRecovery["unrecorded"],
 ): { usage: Usage; spends: Spend[]; counted: boolean } {
   const total = ({ inputTokens, outputTokens }: Usage) => inputTokens + outputTokens;
-  // A write that the store said had failed may have been committed, and then the record is up to date.
-  if (!unrecorded || total(unrecorded.usage) <= total(run.usage)) return { usage: run.usage, spends: [], counted };
-  const spends = unrecorded.spends.map((spend) => ({ ...spend, runs: counted ? 0 : spend.runs }));
+  // A write that the store said had failed may have been committed, and then the record and the ledger have its tokens.
+  const isAhead = (usage: Usage) => total(usage) > total(run.usage);
+  if (!unrecorded || !isAhead(unrecorded.usage)) return { usage: run.usage, spends: [], counted };
+  const spends = unrecorded.writes
+    .flatMap((write) => (isAhead(write.record.run.usage) ? write.spends : []))
+    .map((spend) => ({ ...spend, runs: counted ? 0 : spend.runs }));
   return { usage: unrecorded.usage, spends, counted: counted || spends.some(({ runs }) => runs > 0) };
 }
 

@@ -14,6 +14,7 @@ import { inSlices, type Steps } from "../../util/pace.ts";
 import { isInstance, messageOf } from "../../util/thrown.ts";
 import { keepAlive } from "../../util/workerd.ts";
 import type { Waits } from "../calls/calls.ts";
+import type { Breakage } from "../exit/journal.ts";
 import type { Outcome } from "../loop/loop.ts";
 import type { LogFields } from "../process/log.ts";
 import { follow } from "../readers/follow.ts";
@@ -179,7 +180,7 @@ async function handOver(run: ActiveRun): Promise<Run> {
   // A store that is closing gives up all of its runs. One that stays open has them until they are taken over.
   if (!services.admission.closing) {
     const { subAgents } = run.checkpointer?.count ?? {};
-    const unrecorded = { usage: meter.usage, spends: exit.broken?.spends ?? [], subAgents };
+    const unrecorded = { usage: meter.usage, writes: exit.broken?.unwritten ?? [], subAgents };
     const { tenant, epoch } = record;
     services.pendingRecovery.set(record.run.id, {
       tenant,
@@ -210,11 +211,7 @@ async function notifyEnd({ exit, hooks, meter, record, mustHandOver }: ActiveRun
 }
 
 /** The end could not be stored, so any other terminal frame would be a claim about the store that is not true. */
-async function endUncommitted(
-  run: ActiveRun,
-  intended: Ending,
-  { cause, spends }: NonNullable<ActiveRun["exit"]["broken"]>,
-): Promise<RunSummary> {
+async function endUncommitted(run: ActiveRun, intended: Ending, { cause, unwritten }: Breakage): Promise<RunSummary> {
   const { pendingRecovery, watches } = run.services;
   const { tenant, epoch, run: summary } = run.record;
   const failure = failureOf(cause);
@@ -227,7 +224,7 @@ async function endUncommitted(
     epoch,
     failure,
     origin: "lost",
-    unrecorded: { usage: run.meter.usage, spends },
+    unrecorded: { usage: run.meter.usage, writes: unwritten },
   });
   for (const watch of watches) if (watch.runId === summary.id) watch.notify();
   return run.progress(changesOf(ending)).record.run;
