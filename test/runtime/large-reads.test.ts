@@ -1,6 +1,7 @@
 import { memoryStore } from "hookline";
+import { sqliteStore } from "hookline/sqlite";
 import { expect, onTestFinished, test, vi } from "vitest";
-import { serveScript } from "../support/app.ts";
+import { scratch, serveScript } from "../support/app.ts";
 import { readStream } from "../support/frames.ts";
 import { PEOPLE } from "../support/people.ts";
 import { onEveryStore } from "../support/stores.ts";
@@ -129,24 +130,50 @@ function countTurns() {
   return () => turns;
 }
 
+/** Reads this many parts of a long frame, and any pings among them. */
+async function takeParts(reader: ReadableStreamDefaultReader<Uint8Array>, count: number) {
+  for (let taken = 0; taken < count; ) if ((await reader.read()).value!.length > 100) taken++;
+}
+
 test("followers who all ask for more of a long frame at once take turns", async () => {
   const server = await serveScript([LONG]);
   const { runId, types } = await server.stream();
   const url = `${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`;
   const follow = async () => (await server.app.fetch(new Request(url))).body!.getReader();
   const readers = await Promise.all(Array.from({ length: 20 }, follow));
-  const takeParts = () =>
-    Promise.all(
-      readers.map(async (reader) => {
-        for (let part = 0; part < 2; ) if ((await reader.read()).value!.length > 100) part++;
-      }),
-    );
-  await takeParts();
+  await Promise.all(readers.map((reader) => takeParts(reader, 2)));
 
   const turns = countTurns();
-  await takeParts();
+  await Promise.all(readers.map((reader) => takeParts(reader, 2)));
   expect(turns()).toBeGreaterThan(15);
   await Promise.all(readers.map((reader) => reader.cancel()));
+});
+
+test("followers who wait for one slow read of a long frame take turns too", async () => {
+  const store = sqliteStore(`${scratch()}/db`);
+  const hooks = [{ name: "short", events: ["output.ready", "run.complete"], onEvent: () => null }];
+  const server = await serveScript(() => "x".repeat(17 * MiB), { hooks }, { store });
+  const [one, other] = [await server.stream(), await server.stream()];
+  const follow = async ({ runId, types }) => {
+    const url = `${server.url}/v1/runs/${runId}/events?after=${types.indexOf("text.delta")}`;
+    return (await server.app.fetch(new Request(url))).body!.getReader();
+  };
+  const readers = await Promise.all(Array.from({ length: 20 }, () => follow(one)));
+  await Promise.all(readers.map((reader) => takeParts(reader, 1)));
+  // Each has been given its next part by the time this one has its first, and there is room to keep only one of the frames.
+  const evicting = await follow(other);
+  await takeParts(evicting, 1);
+
+  const turns = countTurns();
+  const { frames } = store;
+  store.frames = async (runId, after) => {
+    while (turns() < 50) await new Promise(setImmediate);
+    return frames(runId, after);
+  };
+  const servedAt = await Promise.all(readers.map((reader) => takeParts(reader, 2).then(turns)));
+  expect(Math.min(...servedAt)).toBeGreaterThanOrEqual(50);
+  expect(new Set(servedAt).size).toBeGreaterThan(15);
+  await Promise.all([...readers, evicting].map((reader) => reader.cancel()));
 });
 
 test("followers who are catching up take turns with other requests, and share their reads", async () => {

@@ -114,6 +114,25 @@ test("its bundle imports no computed name, which Miniflare would refuse", async 
   context.expect(imported).toEqual(['"cloudflare:workers"']);
 });
 
+test("a read of frames that two followers share goes on when the one who began it leaves", async (context) => {
+  // A read outlasts the first ping, by which time workerd has noticed that a client has left.
+  const slow = `
+    import { createApp, memoryStore } from "hookline";
+    import { scriptedModel } from "hookline/testing";
+    const store = memoryStore();
+    const { frames } = store;
+    store.frames = (...args) => scheduler.wait(6000).then(() => frames(...args));
+    const app = await createApp({ store, agents: { main: { model: scriptedModel(["Hello"]) } } });
+    export default { fetch: (request, env, ctx) => app.fetch(request, env, ctx) };`;
+  const worker = await startWorker({ source: slow, onTestFinished: context.onTestFinished });
+  const { runId } = await worker.stream();
+  const leaving = new AbortController();
+  await worker.request("GET", `/v1/runs/${runId}/events`, undefined, {}, leaving.signal);
+  const staying = openStream(await worker.request("GET", `/v1/runs/${runId}/events`));
+  leaving.abort();
+  context.expect((await staying.rest()).text).toBe("Hello");
+});
+
 describe.concurrent.for(["given", "wrapped", "mounted", "object"])("an app that is %s", (shape) => {
   test("cancels a run whose client leaves, and frees its thread and its model", async (context) => {
     const worker = await setUp(context, shape);

@@ -10,7 +10,10 @@ export interface Batch extends Frames {
 
 /** A run's frames, at the reader's pace. Every route and protocol reads one of these, and nothing else. */
 export interface Feed {
-  /** The next frames, the last of which is terminal. Null if the feed is over, or cut off by a shutdown. Never rejects. */
+  /**
+   * The next frames, the last of which is terminal. Null if the feed is over, or cut off by a shutdown. It never rejects,
+   * and must not be called while a call is under way.
+   */
   next(): Promise<Batch | null>;
   /** The reader has left. */
   close(): void;

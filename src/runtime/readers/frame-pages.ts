@@ -64,6 +64,8 @@ export class FramePages {
 
   async #readLong(follower: Follower, after: number, turn: Promise<void> | undefined): Promise<Batch> {
     await turn;
+    // All who wait for one read would be served in the turn in which it ends, so only the one who began it is.
+    if (this.#reading.has(keyOf(follower.runId, after))) return this.read(follower, after);
     const page = await this.#share(follower.runId, after);
     this.#lastServed = follower;
     return parse(page);
