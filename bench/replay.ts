@@ -53,7 +53,7 @@ try {
     const errors = replay.stderr.text();
     let peak = 0;
     const sampler = setInterval(() => {
-      if (replay.exitCode === null) peak = Math.max(peak, peakRssMb(replay.pid));
+      if ((replay.exitCode ?? replay.signalCode) === null) peak = Math.max(peak, peakRssMb(replay.pid));
     }, 100);
     const totals = (await replay.stdout.text()).trim().split("\n").at(-1);
     clearInterval(sampler);
