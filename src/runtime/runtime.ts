@@ -185,13 +185,14 @@ async function openRuntime(config: CheckedConfig, sweepsItself: boolean): Promis
         .then(({ receiveMail }) => receiveMail(services, runId, sealed))
         .catch(() => {}),
   });
-  await checkSecret(services);
-  await recover(services).catch(async (error) => {
-    // On a full disk the server must still start, so that room can be made. The sweeps will try again.
-    if (error instanceof StoreError) return;
-    await store.close();
-    throw error;
-  });
+  for (const step of [checkSecret, recover]) {
+    await step(services).catch(async (error) => {
+      // On a full disk the server must still start, so that room can be made. The sweeps will try to recover again.
+      if (error instanceof StoreError) return;
+      await store.close();
+      throw error;
+    });
+  }
   // An empty memory store needs no sweep before its first run, and some platforms allow no timer at startup.
   if (store.kind !== "memory" || live.size > 0) sweeper.start();
 

@@ -3,6 +3,7 @@ import { type AgentConfig, type Config, type Hook, type Model, mask, redact } fr
 import { sqliteStore } from "hookline/sqlite";
 import { type Script, scriptedModel } from "hookline/testing";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { StoreError } from "../../src/store/store.ts";
 import { echo, LABELLED, untagged } from "../hooks/mask/support.ts";
 import { serveBefore, servePassthrough, TERMS, TOKEN, user } from "../server/protocols/passthrough/support.ts";
 import { scratch, serve } from "../support/app.ts";
@@ -80,6 +81,26 @@ onEveryStore((database, kind) => {
     const right = await deploy("b", "a");
     expect((await right.decide(id, approvals[0].approvalId)).body.output).toBe("Done.");
     expect([complaints(first), complaints(right)]).toEqual([[], []]);
+  });
+
+  test("a start that cannot read the secret goes on if the store is away, and otherwise frees the store", async () => {
+    const { open } = await database();
+    const agents = { main: { model: scriptedModel([]), hooks: [counter] } };
+    function failingOnce(error: Error) {
+      const store = open();
+      vi.spyOn(store, "secret").mockRejectedValueOnce(error);
+      return store;
+    }
+    const first = await serve({ store: open(), agents });
+    await first.run({ threadId: "t" });
+    await first.close();
+
+    const refused = failingOnce(new Error("no key"));
+    const close = vi.spyOn(refused, "close");
+    await expect(serve({ store: refused, agents })).rejects.toThrow("no key");
+    expect(close).toHaveBeenCalledOnce();
+    const next = await serve({ store: failingOnce(new StoreError("the store is away")), agents });
+    expect((await next.run({ threadId: "t" })).body.output).toBe("2");
   });
 
   test("a running run is resumed from checkpoints of the previous secret", async () => {

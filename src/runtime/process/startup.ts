@@ -1,6 +1,5 @@
 // What a server does as it opens its store.
 
-import { StoreError } from "../../store/store.ts";
 import { checkpointOwner } from "../run/state.ts";
 import { openRow } from "../run/thread-state.ts";
 import { isSealed } from "../seal.ts";
@@ -8,10 +7,7 @@ import type { Services } from "../services.ts";
 
 /** Logs an error if the store has sealed records, and this server's secrets open none of a small sample. */
 export async function checkSecret({ store, sealer, log }: Services): Promise<void> {
-  const sample = await store.sealedSample().catch((error) => {
-    if (!(error instanceof StoreError)) throw error;
-  });
-  if (!sample) return;
+  const sample = await store.sealedSample();
   const attempts = [
     ...sample.states
       .filter(({ state }) => isSealed(state))
