@@ -118,8 +118,10 @@ export async function comeBack(scene: Scene, client: Client): Promise<void> {
 
   scene.phase = "idle";
   const written = scene.stateWrites.length;
+  // If a hook answered in the model's place, `mask` has yet to see what the turn before this one brought.
+  const hasNews = scene.wrapped.at(-1) === "answer";
   await turn({ threadId: scene.threadId });
-  scene.idleWrites.push(...scene.stateWrites.slice(written));
+  scene.idleWrites.push(...scene.stateWrites.slice(written).filter((hook) => !(hasNews && hook === "mask")));
 }
 
 async function pausedRun(client: Client): Promise<Run | undefined> {

@@ -11,11 +11,14 @@ export function disagreements(run: Run, frames: Record<string, unknown>[], all: 
     entries.filter((entry) => entry.action === action && holds(entry));
   const shown = (type: string, status?: string) =>
     frames.filter((frame) => frame.type === type && (!status || frame.status === status));
-  const asked = logged("ask").length - (run.agent === "helper" ? shown("tool.result", "denied").length : 0);
+  // An ask about a sub-agent's call is logged at once. Only the denial shows it, and the run may stop before that.
+  const isSubAgent = run.agent === "helper";
+  const shownAsks = (isSubAgent ? shown("tool.result", "denied") : shown("approval.request")).length;
+  const asks = isSubAgent && run.error ? Math.min(logged("ask").length, shownAsks) : logged("ask").length;
   // A run that is aborted and lives to record that logs the verdicts which it had no time to publish.
   const mayHaveMore = run.status === "cancelled" || (run.error && !run.error.message.includes("server stopped"));
   const pairs: [string, number, number][] = [
-    ["asks", asked, shown("approval.request").length],
+    ["asks", asks, shownAsks],
     ["blocked calls", logged("block", ({ tool }) => tool).length, shown("tool.result", "blocked").length],
     [
       "blocked runs",
