@@ -124,7 +124,7 @@ async function stressAll(): Promise<void> {
   }
 }
 
-// In the properties, the servers run in this process. One that a user has embedded would be ended by this.
+// The properties run their servers in this process. An unhandled rejection would end a program that embeds one.
 process.on("unhandledRejection", (error) => failures.push(`Unhandled rejection: ${inspect(error)}`));
 const stopped = new Promise<never>((_, reject) => {
   setTimeout(() => reject(new Error(`still running after ${minutes} minutes`)), minutes * 60_000);

@@ -263,7 +263,10 @@ class HookStream implements Batches {
     this.#read = undefined;
   }
 
-  /** Beginning `read` may have failed the run. A promise that has settled would ignore it, and leave its rejection unhandled. */
+  /**
+   * Starting `read` may have failed the run, and rejected `#read`. To resolve that with `read` would then do nothing, and
+   * leave a rejection of `read` unhandled.
+   */
   #forward(read: Promise<Read>): void {
     const { resolve, reject } = this.#read as PromiseWithResolvers<Read>;
     this.#read = undefined;

@@ -197,9 +197,13 @@ describe("failures", () => {
       if (isOpening) throw new Error("no");
     }
     const hooks = [signing("outer"), opening, { name: "failing", events: ["context.info"], onEvent }];
-    const { run } = await testRun({ hooks }, ["Hi"]);
+    // Now and then the call gives other requests a turn first, and the run then fails only after it has opened.
+    for (let i = 0; i < 10; i++) {
+      isOpening = false;
+      expect((await testRun({ hooks }, ["Hi"])).run.error.hook).toBe("failing");
+    }
     await sleep(0);
-    expect([run.error.hook, onUnhandled.mock.calls]).toEqual(["failing", []]);
+    expect(onUnhandled).not.toHaveBeenCalled();
   });
 
   test("time spent waiting for the model does not count towards the timeout", async () => {

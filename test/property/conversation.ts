@@ -118,8 +118,9 @@ export async function comeBack(scene: Scene, client: Client): Promise<void> {
 
   scene.phase = "idle";
   const written = scene.stateWrites.length;
-  // If a hook answered in the model's place, `mask` has yet to see what the turn before this one brought.
-  const hasNews = scene.wrapped.at(-1) === "answer";
+  // If a hook outside `mask` answered in the model's place, `mask` has yet to see what the last turn brought.
+  const isOutside = scene.case.wrappers.some(({ does, innermost }) => does === "answer" && !innermost);
+  const hasNews = isOutside && scene.wrapped.at(-1) === "answer";
   await turn({ threadId: scene.threadId });
   scene.idleWrites.push(...scene.stateWrites.slice(written).filter((hook) => !(hasNews && hook === "mask")));
 }

@@ -12,9 +12,10 @@ export function disagreements(run: Run, frames: Record<string, unknown>[], all: 
   const shown = (type: string, status?: string) =>
     frames.filter((frame) => frame.type === type && (!status || frame.status === status));
   // An ask about a sub-agent's call is logged at once. Only the denial shows it, and the run may stop before that.
+  const isOpen = ({ id }: AuditEntry) => !shown("tool.result").some(({ callId }) => id.endsWith(`${callId}`));
   const isSubAgent = run.agent === "helper";
-  const shownAsks = (isSubAgent ? shown("tool.result", "denied") : shown("approval.request")).length;
-  const asks = isSubAgent && run.error ? Math.min(logged("ask").length, shownAsks) : logged("ask").length;
+  const asks = logged("ask", (entry) => !(isSubAgent && run.error && isOpen(entry))).length;
+  const shownAsks = shown("approval.request").length + (isSubAgent ? shown("tool.result", "denied").length : 0);
   // A run that is aborted and lives to record that logs the verdicts which it had no time to publish.
   const mayHaveMore = run.status === "cancelled" || (run.error && !run.error.message.includes("server stopped"));
   const pairs: [string, number, number][] = [

@@ -40,10 +40,10 @@ export interface Progress {
   blobs?: StoredBlob[];
 }
 
-/** Why nothing more can be committed, and the progress of the writes that have failed since. */
+/** Why nothing more can be committed. */
 export interface Breakage {
   cause: Error;
-  /** The first may have been committed, and only its answer lost. */
+  /** The writes with spends, from the one that failed on. That one may have been committed, and only its answer lost. */
   unwritten: Progress[];
 }
 
