@@ -78,7 +78,7 @@ export async function cancel(services: Services, scope: Scope, runId: string): P
     const record = await readOwnRun(services, scope, runId);
     if (hasEnded(record.run.status)) return withItems(services, record);
     const active =
-      record.run.status === "paused" ? await cancelPaused(services, record, CANCEL_REASON) : services.live.get(runId);
+      record.run.status === "paused" ? await beginCancel(services, record, CANCEL_REASON) : services.live.get(runId);
     if (active) {
       active.abort.stop(new Cancelled(CANCEL_REASON));
       const run = await active.stopped;
@@ -96,6 +96,16 @@ export async function cancel(services: Services, scope: Scope, runId: string): P
   }
 }
 
+/** It holds a slot until the paused run is live, and no longer, so that a shutdown does not close the store in between. */
+async function beginCancel(services: Services, paused: RunRecord, reason: string): Promise<ActiveRun | null> {
+  let active: ActiveRun | null = null;
+  await services.admission.admitAgain(async () => {
+    active = await cancelPaused(services, paused, reason);
+    return null;
+  });
+  return active;
+}
+
 /** A paused run is cancelled first, so that its hooks and followers hear of its end. A running one is refused. */
 export async function deleteThread(services: Services, scope: Scope, threadId: string): Promise<void> {
   for (;;) {
@@ -104,7 +114,7 @@ export async function deleteThread(services: Services, scope: Scope, threadId: s
     if (deletion.outcome === "missing") throw new Refusal("not_found", "no such thread");
     const record = await readRun(services, scope, deletion.runId);
     if (record.run.status === "running") throw threadBusy(deletion.runId);
-    if (record.run.status === "paused") await (await cancelPaused(services, record, "the thread was deleted"))?.stopped;
+    if (record.run.status === "paused") await (await beginCancel(services, record, "the thread was deleted"))?.stopped;
   }
 }
 

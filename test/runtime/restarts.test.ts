@@ -223,6 +223,27 @@ onEveryStore((database, kind) => {
     expect((await server.get("/v1/usage")).data).toMatchObject([{ runs: runs.length, inputTokens }]);
   });
 
+  test("a shutdown waits for the cancel of a paused run that is being claimed", async () => {
+    const { open } = await database();
+    const store = open();
+    const afterRun = vi.fn();
+    const deploy = await deployments({ hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }), afterRun }] });
+    const agent = { model: scriptedModel(callThenAnswer("pay")), tools: { pay: spyTool() } };
+    const server = await deploy(agent, { store });
+    const { id } = (await server.run()).body;
+    const { claim } = store;
+    const closing = Promise.withResolvers<void>();
+    vi.spyOn(store, "claim").mockImplementationOnce(async (...args) => {
+      const isClaimed = await claim(...args);
+      closing.resolve(server.app.close());
+      await new Promise((resolve) => setTimeout(resolve, 100));
+      return isClaimed;
+    });
+    await Promise.all([server.post(`/v1/runs/${id}/cancel`), closing.promise]);
+    expect((await ended(await deploy(agent, { store: open() }), id)).status).toBe("cancelled");
+    expect(afterRun).toHaveBeenCalledOnce();
+  });
+
   // The rest is the same on every store.
   if (kind !== "sqlite") return;
 
