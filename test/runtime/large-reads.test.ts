@@ -176,6 +176,26 @@ test("followers who wait for one slow read of a long frame take turns too", asyn
   await Promise.all([...readers, evicting].map((reader) => reader.cancel()));
 });
 
+test("followers of more long frames than are kept still share their reads, when the store is slow", async () => {
+  const store = sqliteStore(`${scratch()}/db`);
+  const server = await serveScript(() => "x".repeat(4 * MiB), {}, { store });
+  const runIds: string[] = [];
+  while (runIds.length < 12) runIds.push((await server.stream()).runId);
+  const read = store.frames.bind(store);
+  const frames = vi.spyOn(store, "frames").mockImplementation(async (runId, after) => {
+    await new Promise(setImmediate);
+    return read(runId, after);
+  });
+  async function follow(runId: string) {
+    const response = await server.app.fetch(new Request(`${server.url}/v1/runs/${runId}/events`));
+    return (await response.arrayBuffer()).byteLength;
+  }
+  const sizes = await Promise.all([...runIds, ...runIds].map(follow));
+  expect(Math.min(...sizes)).toBeGreaterThan(12 * MiB);
+  // A run is three long frames and its end. The first may be read twice, since nobody knows beforehand that it is long.
+  expect(frames.mock.calls.length).toBeLessThanOrEqual(5 * runIds.length);
+});
+
 test("followers who are catching up take turns with other requests, and share their reads", async () => {
   const store = memoryStore();
   const server = await serveScript([Array(8).fill("x".repeat(MiB / 8))], {}, { store });

@@ -1,7 +1,7 @@
 import type { Frame } from "../../schema/events.ts";
 import { FRAME_PAGE_SIZE, sizeOf } from "../../store/pages.ts";
 import type { Frames, Store } from "../../store/store.ts";
-import { sleep } from "../../util/async.ts";
+import { Mutex, sleep } from "../../util/async.ts";
 import { nextTurn } from "../../util/pace.ts";
 import { keepAlive } from "../../util/workerd.ts";
 import type { Batch } from "./feed.ts";
@@ -23,8 +23,12 @@ interface Follower {
   readonly runId: string;
 }
 
-/** A page is parsed in the turn of the first follower that is given it. */
-type Page = Frames & { frames?: Frame[] };
+interface Page extends Frames {
+  /** A page is parsed in the turn of the first follower that is given it. */
+  frames?: Frame[];
+  /** It is a long frame, or the frames before one. */
+  isNearLong?: boolean;
+}
 
 /**
  * Reads stored frames for all of a server's followers. A long frame is a page of its own, and the latest of those are
@@ -37,6 +41,9 @@ export class FramePages {
   readonly #kept = new Map<string, Page>();
   #chars = 0;
   #lastTurn: Promise<void> | undefined;
+  /** The followers whose next frame is likely to be long. A long answer is in three frames of its run. */
+  readonly #nearLong = new WeakSet<Follower>();
+  readonly #longReads = new Mutex();
   /** Who was last given a long frame. */
   #lastServed: Follower | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -47,7 +54,9 @@ export class FramePages {
 
   /** The next frames after id `after`, with no lines only if there are none. Others may be given the same objects. */
   async read(follower: Follower, after: number): Promise<Batch> {
-    const page = await this.#share(follower.runId, after);
+    const page = await this.#share(follower, after);
+    if (page.isNearLong) this.#nearLong.add(follower);
+    else this.#nearLong.delete(follower);
     // To wait here would hold the long frame, and a queue of followers could hold any number of them.
     if (page.lines.some(isLong)) return this.#readLong(follower, after, this.#ownTurn());
     if (sizeOf(page.lines) >= BACKLOG_CHARS) await this.#ownTurn();
@@ -66,7 +75,7 @@ export class FramePages {
     await turn;
     // All who wait for one read would be served in the turn in which it ends, so only the one who began it is.
     if (this.#reading.has(keyOf(follower.runId, after))) return this.read(follower, after);
-    const page = await this.#share(follower.runId, after);
+    const page = await this.#share(follower, after);
     this.#lastServed = follower;
     return parse(page);
   }
@@ -78,7 +87,8 @@ export class FramePages {
     return this.#lastTurn;
   }
 
-  async #share(runId: string, after: number): Promise<Page> {
+  async #share(follower: Follower, after: number): Promise<Page> {
+    const { runId } = follower;
     const key = keyOf(runId, after);
     const kept = this.#kept.get(key);
     if (kept) return this.#keep(key, kept);
@@ -86,13 +96,22 @@ export class FramePages {
     if (underWay) {
       // A read that began earlier may have just missed the frames that this follower was woken for.
       const shared = await underWay;
-      return shared.lines.length > 0 ? shared : this.#share(runId, after);
+      return shared.lines.length > 0 ? shared : this.#share(follower, after);
     }
-    const reading = this.#readStore(runId, after).finally(() => this.#reading.delete(key));
+    const read = this.#nearLong.has(follower) ? this.#readQueued(runId, after) : this.#readStore(runId, after);
+    const reading = read.finally(() => this.#reading.delete(key));
     this.#reading.set(key, reading);
     // Others may wait for this read after its own follower has left.
     keepAlive?.(reading);
     return reading;
+  }
+
+  /**
+   * Long frames are read one at a time, each after the followers that are queued have had their turns. If they were
+   * read all at once, each would be let go to make room for the others before anybody had been given it.
+   */
+  async #readQueued(runId: string, after: number): Promise<Page> {
+    return this.#longReads.take(() => this.#ownTurn().then(() => this.#readStore(runId, after)));
   }
 
   async #readStore(runId: string, after: number): Promise<Page> {
@@ -103,9 +122,13 @@ export class FramePages {
       if (sizeOf(lines) >= BACKLOG_CHARS) await this.#ownTurn();
       return { first, lines };
     }
-    const long = this.#keep(keyOf(runId, after + at), { first: first + at, lines: lines.slice(at, at + 1) });
+    const long = this.#keep(keyOf(runId, after + at), {
+      first: first + at,
+      lines: lines.slice(at, at + 1),
+      isNearLong: true,
+    });
     // The store cannot give the frames before a long one without reading that too.
-    return at === 0 ? long : this.#keep(keyOf(runId, after), { first, lines: lines.slice(0, at) });
+    return at === 0 ? long : this.#keep(keyOf(runId, after), { first, lines: lines.slice(0, at), isNearLong: true });
   }
 
   #keep(key: string, page: Page): Page {
