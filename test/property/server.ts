@@ -54,6 +54,8 @@ export class Server {
     this.#scene.isDead = false;
     this.#app = await createApp(configOf(this.#scene, this.#watched(this.#open())));
     this.#closing = undefined;
+    // It was killed as it started.
+    if (this.#scene.isDead) await this.restart();
   }
 
   async stop(): Promise<void> {
