@@ -274,6 +274,35 @@ onEveryStore((database, kind) => {
       ]);
     });
 
+    test.runIf(kind === "postgres")("a call is withdrawn though another instance has taken up its run", async () => {
+      const [asking, askingAgain] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+      function onEvent({ type }, { resumed }) {
+        if (type === "tool.result") return askingAgain.promise.then(() => Promise.reject(new Error("no")));
+        return new Promise(() => (resumed ? askingAgain : asking).resolve());
+      }
+      const hooks = [later, { name: "failing", events: ["approval.request", "tool.result"], onEvent }];
+      const agents = { main: { model: shop(), tools: { refund: spyTool() }, resume: true } };
+      const { open } = await database();
+      const first = await serve({ store: open(), hooks, agents });
+      const id = await begin(first, { input: "Refund A1" });
+      await asking.promise;
+      await first.close();
+
+      const store = open();
+      const { adopt } = store;
+      store.adopt = async () => {
+        const records = await adopt();
+        for (const { run, epoch, isDeferred } of records) if (isDeferred) await store.decline(run.id, epoch);
+        return records.filter(({ isDeferred }) => !isDeferred);
+      };
+      const withParent = await serve({ store, hooks, agents });
+      const withCall = await serve({ store: open(), hooks, agents });
+      expect((await stopped(withParent, id)).status).toBe("failed");
+      const [call] = (await withParent.get("/v1/runs")).data;
+      expect(call).toMatchObject({ parentRunId: id, status: "cancelled", approvals: [] });
+      await expect.poll(() => withCall.logs.at(-1), PATIENT).toMatchObject({ runId: call.id, msg: "run cancelled" });
+    });
+
     test("deleting the thread withdraws the call", async () => {
       const { server } = await servers({ model: shop(), tools: { refund: spyTool() } }, { hooks: [later] });
       await server.run({ threadId: "t", input: "Refund A1" });
