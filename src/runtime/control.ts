@@ -96,8 +96,12 @@ export async function cancel(services: Services, scope: Scope, runId: string): P
   }
 }
 
-/** It holds a slot until the paused run is live, and no longer, so that a shutdown does not close the store in between. */
+/**
+ * Holds a slot until the paused run is live, so that a shutdown does not close the store in between. It frees the slot
+ * then, or erasing a user who has many paused runs would shut other callers out.
+ */
 async function beginCancel(services: Services, paused: RunRecord, reason: string): Promise<ActiveRun | null> {
+  if (services.admission.drained) throw shuttingDown();
   let active: ActiveRun | null = null;
   await services.admission.admitAgain(async () => {
     active = await cancelPaused(services, paused, reason);

@@ -247,6 +247,27 @@ onEveryStore((database, kind) => {
   // The rest is the same on every store.
   if (kind !== "sqlite") return;
 
+  test("a paused run's cancel that a shutdown has not waited for is refused, and the run stays paused", async () => {
+    const { open } = await database();
+    const store = open();
+    const deploy = await deployments({ hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }] });
+    const [toolClosing, answered] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+    const pay = { ...spyTool(), close: () => Promise.all([toolClosing.resolve(), answered.promise]) };
+    const agent = { model: scriptedModel(callThenAnswer("pay")), tools: { pay } };
+    const server = await deploy(agent, { store });
+    const { id } = (await server.run()).body;
+    const { run } = store;
+    vi.spyOn(store, "run").mockImplementationOnce(async (...args) => {
+      void server.app.close();
+      await toolClosing.promise;
+      return run(...args);
+    });
+    const { status } = await server.request("POST", `/v1/runs/${id}/cancel`);
+    answered.resolve();
+    expect(status).toBe(503);
+    expect((await (await deploy(agent, { store: open() })).get(`/v1/runs/${id}`)).status).toBe("paused");
+  });
+
   test("a run that nobody can come back for is interrupted, as is any of an agent without resume", async () => {
     const deploy = await deployments();
     const agents = { plain: { model: stallingModel().model } };

@@ -175,8 +175,8 @@ export async function shutDown(services: Services, sweeper: Sweeper, drainMs: nu
     // A request that still has no run is not waited for, since another instance may never answer.
     return isQuiet();
   }, Number.POSITIVE_INFINITY);
-  if (services.pendingRecovery.size > 0) await recover(services).catch(() => {});
   admission.drained = true;
+  if (services.pendingRecovery.size > 0) await recover(services).catch(() => {});
   for (const watch of watches) watch.stop();
   await until(() => watches.size === 0, LAST_READ_MS);
 
