@@ -196,6 +196,50 @@ test("followers of more long frames than are kept still share their reads, when 
   expect(frames.mock.calls.length).toBeLessThanOrEqual(5 * runIds.length);
 });
 
+/** Stores runs whose first delta is huge and whose later ones are only long, and gives a function that follows one. */
+async function hugeThenLong(count: number) {
+  const store = memoryStore();
+  const hooks = [{ name: "short", events: ["output.ready", "run.complete"], onEvent: () => null }];
+  const deltas = [2 * MiB, ...Array(5).fill(MiB / 3)].map((length) => "x".repeat(length));
+  const server = await serveScript(() => deltas, { hooks }, { store });
+  const runs = await Promise.all(Array.from({ length: count }, () => server.stream()));
+  const follow = async ({ runId, text }) => {
+    const replay = await readStream(await server.app.fetch(new Request(`${server.url}/v1/runs/${runId}/events`)));
+    expect(replay.text === text).toBe(true);
+  };
+  return { store, runs, follow, hugeId: runs[0]!.types.indexOf("text.delta") + 1 };
+}
+
+test("a read of a huge frame that hangs does not stop other followers", async () => {
+  const { store, runs, follow, hugeId } = await hugeThenLong(2);
+  const [hanging, back] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
+  const read = store.frames.bind(store);
+  store.frames = async (runId, after) => {
+    if (runId === runs[0]!.runId && after === hugeId) await Promise.all([hanging.resolve(), back.promise]);
+    return read(runId, after);
+  };
+  const stuck = follow(runs[0]!);
+  await hanging.promise;
+  await follow(runs[1]!);
+  back.resolve();
+  await stuck;
+});
+
+test("once past a huge frame, followers read side by side again", async () => {
+  const { store, runs, follow, hugeId } = await hugeThenLong(4);
+  const read = store.frames.bind(store);
+  let [underWay, most] = [0, 0];
+  store.frames = async (runId, after) => {
+    if (after <= hugeId) return read(runId, after);
+    most = Math.max(most, ++underWay);
+    for (let turn = 0; turn < 20; turn++) await new Promise(setImmediate);
+    underWay--;
+    return read(runId, after);
+  };
+  await Promise.all(runs.map(follow));
+  expect(most).toBe(runs.length);
+});
+
 test("followers who are catching up take turns with other requests, and share their reads", async () => {
   const store = memoryStore();
   const server = await serveScript([Array(8).fill("x".repeat(MiB / 8))], {}, { store });

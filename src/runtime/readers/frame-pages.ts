@@ -7,6 +7,10 @@ import { keepAlive } from "../../util/workerd.ts";
 import type { Batch } from "./feed.ts";
 
 const MAX_KEPT_CHARS = 32 * 2 ** 20;
+/** A few followers' frames of this length fill what is kept. */
+const HUGE_CHARS = MAX_KEPT_CHARS / 32;
+/** A read of a huge frame holds up the next for no longer than this, so a store's timeouts do not add up. */
+const HUGE_READ_MS = 100;
 /** What is kept is let go when nobody has asked for any of it for this long. */
 const KEEP_MS = 5000;
 
@@ -26,8 +30,8 @@ interface Follower {
 interface Page extends Frames {
   /** A page is parsed in the turn of the first follower that is given it. */
   frames?: Frame[];
-  /** It is a long frame, or the frames before one. */
-  isNearLong?: boolean;
+  /** It is a huge frame, or the frames before one. */
+  isNearHuge?: boolean;
 }
 
 /**
@@ -41,9 +45,9 @@ export class FramePages {
   readonly #kept = new Map<string, Page>();
   #chars = 0;
   #lastTurn: Promise<void> | undefined;
-  /** The followers whose next frame is likely to be long. A long answer is in three frames of its run. */
-  readonly #nearLong = new WeakSet<Follower>();
-  readonly #longReads = new Mutex();
+  /** The followers whose next frame is likely to be huge. Those come together, since an answer is repeated in three. */
+  readonly #nearHuge = new WeakSet<Follower>();
+  readonly #hugeReads = new Mutex();
   /** Who was last given a long frame. */
   #lastServed: Follower | undefined;
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -55,8 +59,8 @@ export class FramePages {
   /** The next frames after id `after`, with no lines only if there are none. Others may be given the same objects. */
   async read(follower: Follower, after: number): Promise<Batch> {
     const page = await this.#share(follower, after);
-    if (page.isNearLong) this.#nearLong.add(follower);
-    else this.#nearLong.delete(follower);
+    if (page.isNearHuge) this.#nearHuge.add(follower);
+    else this.#nearHuge.delete(follower);
     // To wait here would hold the long frame, and a queue of followers could hold any number of them.
     if (page.lines.some(isLong)) return this.#readLong(follower, after, this.#ownTurn());
     if (sizeOf(page.lines) >= BACKLOG_CHARS) await this.#ownTurn();
@@ -98,7 +102,7 @@ export class FramePages {
       const shared = await underWay;
       return shared.lines.length > 0 ? shared : this.#share(follower, after);
     }
-    const read = this.#nearLong.has(follower) ? this.#readQueued(runId, after) : this.#readStore(runId, after);
+    const read = this.#nearHuge.has(follower) ? this.#readQueued(runId, after) : this.#readStore(runId, after);
     const reading = read.finally(() => this.#reading.delete(key));
     this.#reading.set(key, reading);
     // Others may wait for this read after its own follower has left.
@@ -107,11 +111,17 @@ export class FramePages {
   }
 
   /**
-   * Long frames are read one at a time, each after the followers that are queued have had their turns. If they were
+   * Huge frames are read one at a time, each after the followers that are queued have had their turns. If they were
    * read all at once, each would be let go to make room for the others before anybody had been given it.
    */
-  async #readQueued(runId: string, after: number): Promise<Page> {
-    return this.#longReads.take(() => this.#ownTurn().then(() => this.#readStore(runId, after)));
+  #readQueued(runId: string, after: number): Promise<Page> {
+    const { promise, resolve } = Promise.withResolvers<Page>();
+    void this.#hugeReads.take(async () => {
+      await this.#ownTurn();
+      resolve(this.#readStore(runId, after));
+      await Promise.race([promise.catch(() => {}), sleep(HUGE_READ_MS)]);
+    });
+    return promise;
   }
 
   async #readStore(runId: string, after: number): Promise<Page> {
@@ -122,13 +132,11 @@ export class FramePages {
       if (sizeOf(lines) >= BACKLOG_CHARS) await this.#ownTurn();
       return { first, lines };
     }
-    const long = this.#keep(keyOf(runId, after + at), {
-      first: first + at,
-      lines: lines.slice(at, at + 1),
-      isNearLong: true,
-    });
+    const line = lines[at] as string;
+    const isNearHuge = line.length > HUGE_CHARS;
+    const long = this.#keep(keyOf(runId, after + at), { first: first + at, lines: [line], isNearHuge });
     // The store cannot give the frames before a long one without reading that too.
-    return at === 0 ? long : this.#keep(keyOf(runId, after), { first, lines: lines.slice(0, at), isNearLong: true });
+    return at === 0 ? long : this.#keep(keyOf(runId, after), { first, lines: lines.slice(0, at), isNearHuge });
   }
 
   #keep(key: string, page: Page): Page {
