@@ -18,22 +18,27 @@ const GATEWAY = `import { anthropic, defineConfig, demoModel, mask, openaiCompat
 
 const { env } = process;
 
-/** A base URL that is meant for your app names this server, which would then call itself. */
-function unlessOwn(url: string | undefined) {
-  return !url || env.HOOKLINE_ADDRESSES?.split(",").includes(new URL(url).host) ? undefined : url;
+/** A base URL that is meant for your app names this server, which would then call itself. So that one is ignored. */
+function baseUrlIn(variable: string) {
+  const url = env[variable]?.trim();
+  if (!url) return undefined;
+  if (!/^https?:/i.test(url) || !URL.canParse(url)) throw new Error(variable + " must be an http:// or https:// URL");
+  return env.HOOKLINE_ADDRESSES?.split(",").includes(new URL(url).host) ? undefined : url;
 }
 
-const atOpenai = { apiKey: env.OPENAI_API_KEY, baseUrl: unlessOwn(env.OPENAI_BASE_URL) };
+const atOpenai = { apiKey: env.OPENAI_API_KEY, baseUrl: baseUrlIn("OPENAI_BASE_URL") };
 const atAnthropic = {
   apiKey: env.ANTHROPIC_API_KEY,
-  baseUrl: unlessOwn(env.ANTHROPIC_BASE_URL)?.replace(/(\\/v1)?\\/*$/, "/v1"), // Anthropic's own tools take it without /v1.
+  baseUrl: baseUrlIn("ANTHROPIC_BASE_URL")?.replace(/(\\/v1)?\\/*$/, "/v1"), // Anthropic's own tools take it without /v1.
 };
+const hasOpenai = atOpenai.apiKey || atOpenai.baseUrl;
+const hasAnthropic = atAnthropic.apiKey || atAnthropic.baseUrl;
+if (!hasOpenai && !hasAnthropic) console.warn("No provider's key or base URL is set, so the demo model answers.");
 
 /** A request goes on in its own protocol. If only one provider is set, it is translated for that one. */
 function chooseModel(model: string, { protocol }: { protocol?: string } = {}) {
-  const hasOpenai = atOpenai.apiKey || atOpenai.baseUrl;
   const isForAnthropic = protocol ? protocol === "messages" : model.startsWith("claude");
-  if (atAnthropic.apiKey && (isForAnthropic || !hasOpenai)) return anthropic({ model, ...atAnthropic });
+  if (hasAnthropic && (isForAnthropic || !hasOpenai)) return anthropic({ model, ...atAnthropic });
   if (!hasOpenai) return demoModel();
   const isOpenaiItself = !atOpenai.baseUrl || /\\.openai\\.(azure\\.)?com\\b/.test(atOpenai.baseUrl);
   const usesResponses = protocol === "responses" || (protocol !== "chat" && isOpenaiItself);

@@ -59,7 +59,17 @@ describe("the module of init --gateway", { timeout: 60_000 }, () => {
   test("keeps each request in its protocol, where that provider is set", async () => {
     expect(await pathsWith({ ...atOpenai, ...atAnthropic })).toEqual(["chat/completions", "responses", "messages"]);
     expect(await pathsWith(atOpenai)).toEqual(["chat/completions", "responses", "chat/completions"]);
+    expect(await pathsWith({ ANTHROPIC_BASE_URL: "ANTHROPIC" })).toEqual(["messages", "messages", "messages"]);
     expect(await pathsWith({})).toEqual([]);
+  });
+
+  test("says at startup that no provider is set, or which base URL is none", async () => {
+    const { cwd } = await runCli(["init", "--gateway"]);
+    expect((await runCli(["run", "hi"], { cwd })).stderr).toContain("No provider's key or base URL is set");
+    for (const env of [{ OPENAI_BASE_URL: "localhost:1/v1" }, { ANTHROPIC_BASE_URL: "127.0.0.1:1" }]) {
+      const { code, stderr } = await runCli(["serve", "--port", "0"], { cwd, env });
+      expect([code, stderr]).toEqual([1, expect.stringContaining(`${Object.keys(env)} must be an http://`)]);
+    }
   });
 
   test("takes no base URL that names the server itself", async () => {
