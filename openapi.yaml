@@ -5616,6 +5616,10 @@ components:
         estimatedTokens:
           type: integer
           minimum: 0
+        truncatedChars:
+          description: How much compaction has cut out of messages that were too long.
+          type: integer
+          minimum: 0
       required:
         - type
         - step

@@ -118,6 +118,7 @@ export const RunEvent = z.lazy(() =>
         step: count(),
         messages: count(),
         estimatedTokens: count(),
+        truncatedChars: count().optional().describe("How much compaction has cut out of messages that were too long."),
       }),
       event("text.delta", "A piece of the answer.", delta()),
       event("reasoning.delta", "A piece of the model's reasoning.", delta()),

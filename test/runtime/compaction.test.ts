@@ -123,6 +123,19 @@ test("an oversized result is cut for the model, with a marker, and stored whole"
   expect(Math.max(...server.model.requests.map(bytesOf))).toBeLessThan(4 * 4500);
 });
 
+test.each([
+  ["maxTokens", { maxTokens: 1000 }, {}],
+  ["the model's window", { maxTokens: 24_000 }, { window: 1000 }],
+])("a question that is cut to fit %s is named in the stream and the log", async (_, compaction, options) => {
+  const server = await serveScript(provider(options), { compaction });
+  expect((await server.stream()).of("context.info")[0]).not.toHaveProperty("truncatedChars");
+  const { of } = await server.stream({ input: "and so on ".repeat(1000) });
+  const [, cut] = /truncated: (\d+) characters/.exec(server.model.requests.at(-1).messages[0].content)!;
+  const truncatedChars = Number(cut);
+  expect(of("context.info").at(-1)).toMatchObject({ truncatedChars });
+  expect(server.logs.filter(({ level }) => level === "warn")).toMatchObject([{ truncatedChars }]);
+});
+
 test("the provider's own count decides when to compact", async () => {
   const turnsUntilSummary = async (options) => {
     const server = await serveScript(provider(options), { compaction: { maxTokens: 3000, keepLast: 2 } });

@@ -42,6 +42,8 @@ interface CompactionGoal {
  * which clips the texts that are still too long.
  */
 export class Compactor {
+  /** How many characters the latest `shape` has cut out. */
+  truncatedChars = 0;
   readonly #run: ActiveRun;
   readonly #options: Compaction;
   readonly #summariser: Model;
@@ -62,14 +64,21 @@ export class Compactor {
     const budget = Math.max(maxTokens / scaleOf(calibration), MIN_BUDGET);
     if (size > maxTokens) await compact(this.#run, { model: this.#summariser, keepLast, budget });
     const instructions = await inSlices(estimateTokens(request.instructions, []));
-    return (messages) => clipMessages(messages, Math.max(budget - schemas - instructions, budget / 2, MIN_BUDGET));
+    return this.#shape(Math.max(budget - schemas - instructions, budget / 2, MIN_BUDGET));
   }
 
   /** Compacts to a quarter of the estimated tokens that the model has refused as too many. */
   async shrink(refusedTokens: number): Promise<ModelCall["shape"]> {
     const budget = Math.max(refusedTokens / 4, MIN_BUDGET / 2);
     await compact(this.#run, { model: this.#summariser, keepLast: 1, budget });
-    return (messages) => clipMessages(messages, budget);
+    return this.#shape(budget);
+  }
+
+  #shape(budget: number): ModelCall["shape"] {
+    return (messages) => {
+      this.truncatedChars = 0;
+      return clipMessages(messages, budget, ({ start, end }) => (this.truncatedChars += end - start));
+    };
   }
 
   /** A count that is far too low is not the whole input: some servers leave out what they cached, or make one up. */
@@ -200,8 +209,14 @@ function renderFile({ mediaType, name = mediaType, data }: MessageFile): string 
 const MIN_TOKENS = 24;
 const MARKER_TOKENS = 12;
 
+type OnCut = (middle: TextSpan) => void;
+
 /** Cuts the longest texts of some messages, all to one length, until together they fit `budget` estimated tokens. */
-function* clipMessages(messages: readonly ModelMessage[], budget: number): Steps<readonly ModelMessage[]> {
+function* clipMessages(
+  messages: readonly ModelMessage[],
+  budget: number,
+  onCut?: OnCut,
+): Steps<readonly ModelMessage[]> {
   const sizes: number[] = [];
   function* measure(text: string): Steps<string> {
     sizes.push(yield* tokensIn(text));
@@ -212,16 +227,19 @@ function* clipMessages(messages: readonly ModelMessage[], budget: number): Steps
   let left = budget;
   for (const [i, size] of Float64Array.from(sizes).sort().entries()) {
     const share = left / (sizes.length - i);
-    if (size > share) return yield* mapEach(messages, (message) => mapTexts(message, (text) => clipText(text, share)));
+    if (size > share)
+      return yield* mapEach(messages, (message) => mapTexts(message, (text) => clipText(text, share, onCut)));
     left -= size;
   }
   return messages;
 }
 
 /** Keeps the start and the end of a text, where a question or an error usually is, with a marker between. */
-function* clipText(text: string, tokens: number): Steps<string> {
+function* clipText(text: string, tokens: number, onCut?: OnCut): Steps<string> {
   const middle = yield* middleOf(text, tokens);
-  return middle ? withoutMiddle(text, middle) : text;
+  if (!middle) return text;
+  onCut?.(middle);
+  return withoutMiddle(text, middle);
 }
 
 /** The same for a summary. It has its real values back, and a mask must still know them when it is next sent. */

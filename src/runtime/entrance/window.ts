@@ -46,11 +46,13 @@ export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Pro
       shape,
       onSend(count, estimatedTokens) {
         sentTokens = estimatedTokens;
+        const info: EventOf<"context.info"> = { type: "context.info", step, messages: count, estimatedTokens };
+        if (compactor?.truncatedChars) {
+          info.truncatedChars = compactor.truncatedChars;
+          run.log.write("warn", "messages were cut to fit the model", { truncatedChars: info.truncatedChars });
+        }
         // A hook may call the model again in the middle of a reply. An event there would flush the text filters early.
-        return (
-          hasOutput ||
-          exit.publish([...unannounced.splice(0), { type: "context.info", step, messages: count, estimatedTokens }])
-        );
+        return hasOutput || exit.publish([...unannounced.splice(0), info]);
       },
       onUsage: compactor?.recalibrate,
       onBatch(batch, last) {
