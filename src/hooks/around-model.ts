@@ -2,7 +2,7 @@ import type * as z from "zod";
 import type { ModelEvent, ModelMessage, ModelRequest } from "../models/model.ts";
 import { isRecord, sameJson } from "../schema/json.ts";
 import { Message } from "../schema/messages.ts";
-import { type Awaitable, andThen } from "../util/async.ts";
+import { type Awaitable, andThen, isPromise } from "../util/async.ts";
 import { copyInSteps, sameInSteps } from "../util/large-json.ts";
 import { inSlicesIfLong, type Steps } from "../util/pace.ts";
 import { safeParseInSteps } from "../util/validate.ts";
@@ -168,6 +168,10 @@ class HookStream implements Batches {
 
   /** A wrong request fails the hook when its reply is read, so it makes no difference how long the check takes. */
   *#open(changed: unknown): Steps<Batches> {
+    if (isPromise(changed)) {
+      changed.then(undefined, () => {});
+      return { next: () => Promise.reject(this.#handler.fail("passed a promise to next(), and must await it first")) };
+    }
     let request: ModelRequest;
     try {
       request = yield* checkRequest(this.#handler, this.#request, changed);
@@ -207,6 +211,8 @@ class HookStream implements Batches {
       this.#forward(this.next());
     } else if (this.#own) this.#pull();
     else if (returned !== undefined) this.#finish(returned);
+    // The model would be sent the original request, though the hook had made another.
+    else if (this.#calls.some(({ wasRead }) => !wasRead)) throw this.#handler.fail("did not return what next() gave");
     else {
       this.#passing = this.#inner(this.#request);
       this.#forward(this.#passing.next());
@@ -243,6 +249,8 @@ class HookStream implements Batches {
   };
 
   #finish(returned: unknown): void {
+    if (returned instanceof InnerCall)
+      throw this.#handler.fail("returned next() from a generator, which must yield* it");
     const verdict = parseVerdict(this.#handler, verdicts.aroundModel, returned);
     if (verdict) this.#handler.decided({ action: "block", reason: verdict.block });
     else this.#give({ done: false, value: this.#lastBatch() });
@@ -308,6 +316,7 @@ class InnerCall implements ModelReply, AsyncIterator<ModelEvent[], void> {
   error: unknown;
   /** Set by `map`, until the hook reads the reply itself. */
   mapping: Mapping | undefined;
+  wasRead = false;
   readonly #handler: Handler;
   readonly #reply: HookReply;
   readonly #batches: Batches;
@@ -316,7 +325,6 @@ class InnerCall implements ModelReply, AsyncIterator<ModelEvent[], void> {
   readonly #reads: Promise<Read>[] = [];
   /** Whether the model has begun a tool call, and not yet finished its reply. */
   #isInCall = false;
-  #wasRead = false;
 
   /** `onBlocked` hears of an inner hook's block before the hook does, which therefore cannot undo it. */
   constructor(handler: Handler, reply: HookReply, batches: Batches, onBlocked: (blocked: CallBlocked) => void) {
@@ -332,12 +340,12 @@ class InnerCall implements ModelReply, AsyncIterator<ModelEvent[], void> {
 
   map(mapper: BatchMapper): AsyncIterable<ModelEvent[]> {
     const stream = mapBatches(this, mapper);
-    if (!this.#wasRead) this.mapping = { batches: this.#batches, mapper, stream };
+    if (!this.wasRead) this.mapping = { batches: this.#batches, mapper, stream };
     return stream;
   }
 
   next(): Promise<Read> {
-    this.#wasRead = true;
+    this.wasRead = true;
     this.mapping = undefined;
     this.#handler.suspend();
     const ahead = this.#reads.at(-1);

@@ -155,6 +155,16 @@ describe("failures", () => {
     ["yields an unknown event", yielding([{ type: "raw" }]), "it returned a wrong value"],
     ["ends with no finish", yielding([{ type: "text", text: "" }]), "it ended its reply without a finish event"],
     ["hangs", () => new Promise(() => {}), "it timed out after 200 ms"],
+    ["forgets to return", (request, next) => void next(request), "it did not return what next() gave"],
+    ["forgets to await", (_, next) => next(Promise.reject(new Error("raw"))), "it passed a promise to next()"],
+    [
+      "returns where it should yield",
+      async function* (request, next) {
+        yield [];
+        return next(request);
+      },
+      "which must yield* it",
+    ],
     ["misspells a field", (request, next) => next({ ...request, instruction: "raw" }), 'at the key "instruction"'],
     [
       "sends a wrong message",
