@@ -76,6 +76,9 @@ export function confine(options: ConfineOptions = {}): Hook {
     checkAgents(agents) {
       checkNames(policy, agents);
       for (const tool of agents.flatMap(({ tools }) => tools)) if (tool.agent) policy.subAgents.add(tool.name);
+      return harmless
+        .filter((tool) => policy.targets.has(tool))
+        .map((tool) => `"${tool}" is harmless, so its targets are not checked`);
     },
     aroundModel: (request, next, ctx) => withGuard((guard) => guard.aroundModel(request, next, ctx)),
     beforeTool: (call, ctx) => withGuard((guard) => guard.beforeTool(call, ctx)),

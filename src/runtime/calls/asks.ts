@@ -12,6 +12,7 @@ import type { PendingApproval, SavedInput, StepCall } from "../run/state.ts";
 
 export interface HookAsk extends Ask {
   hook: string;
+  confines: boolean | undefined;
 }
 
 /** Past this many in a thread, the oldest is asked about again. */
@@ -41,7 +42,10 @@ export async function openAsks(run: ActiveRun, asks: readonly HookAsk[]): Promis
   return open;
 }
 
-/** The first ask gives the reason, and the user may decide only if every ask allows it. */
+/**
+ * The first ask gives the reason. One approval answers them all, so a warning that the model may be misled is added to it.
+ * The user may decide only if every ask allows it.
+ */
 export async function approvalFor(
   run: ActiveRun,
   asks: readonly HookAsk[],
@@ -50,7 +54,7 @@ export async function approvalFor(
   const memorable = asks.filter(({ rememberAs }) => rememberAs !== undefined);
   return {
     approvalId: newApprovalId(run.record.run.id),
-    reason: (asks[0] as HookAsk).ask,
+    reason: asks.flatMap(({ ask, confines }, i) => (i === 0 || confines ? ask : [])).join(" "),
     asks: asks.map(({ hook, ask }) => ({ hook, reason: ask })),
     by: asks.every(({ by }) => by === "user") ? "user" : undefined,
     ...(memorable.length > 0 && {
@@ -81,9 +85,9 @@ const occasionOf = (approvalId: string): string => approvalId.slice(approvalId.l
 
 /** Logs the asks of an approval that has just been published, with the reason `shown` if it was. */
 export function logAsked({ core }: ActiveRun, call: StepCall, approval: PendingApproval, shown?: string): void {
-  for (const [i, { hook, reason }] of (approval.asks ?? []).entries()) {
+  for (const { hook, reason } of approval.asks ?? []) {
     const note = noteOf("ask", hook, call, occasionOf(approval.approvalId));
-    if (i === 0 || shown === undefined) core.audit.add(note, shown);
+    if (reason === approval.reason || shown === undefined) core.audit.add(note, shown);
     else core.audit.addRaw(note, reason);
   }
 }

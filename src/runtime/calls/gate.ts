@@ -218,7 +218,7 @@ async function runBeforeTool(run: ActiveRun, call: StepCall, input: unknown): Pr
     apply: (verdict): Effect<undefined, ToolDecision> => ("ask" in verdict ? { ask: verdict } : { decision: verdict }),
     onAsk(ask, { hook, trace }) {
       if (!call.approval) trace.decisions++;
-      raised.push({ ...ask, hook: hook.name });
+      raised.push({ ...ask, hook: hook.name, confines: hook.confines });
     },
   });
   const result = decision && resultOf(decision, "ok");

@@ -2,6 +2,7 @@ import { agentTool, type ConfineOptions, confine, createApp, demoModel, type Hoo
 import { testRun } from "hookline/testing";
 import { describe, expect, test } from "vitest";
 import * as z from "zod";
+import { serveScript } from "../../support/app.ts";
 import { calling } from "../../support/tools.ts";
 import { EVIL, MAIL, mailTools, OPTIONS, PARTNER, play, READ, SEEN, send } from "./support.ts";
 
@@ -80,6 +81,16 @@ describe("in a tainted thread", () => {
     const reasons: string[] = [];
     const { ran } = await play([READ, calling("deleteMail")], { approve: ({ reason }) => reasons.push(reason) > 0 });
     expect([ran.length, reasons]).toEqual([1, [expect.stringMatching(/"readMail".*"deleteMail" is not harmless/)]]);
+  });
+
+  test("an earlier hook's ask does not hide the warning from the approver, and each is audited by itself", async () => {
+    const quick = { name: "quick", match: "sendMail", beforeTool: () => ({ ask: "A quick OK?" }) };
+    const agent = { tools: mailTools().tools, hooks: [quick, confine(OPTIONS)] };
+    const server = await serveScript([READ, send(EVIL)], agent);
+    const [{ reason }] = (await server.run()).body.approvals;
+    expect(reason).toMatch(/^A quick OK\? This thread has read .*"to" of "sendMail"/);
+    const { data } = await server.get("/v1/audit?action=ask");
+    expect(data.map((entry) => entry.reason).sort()).toEqual(["A quick OK?", reason.slice("A quick OK? ".length)]);
   });
 
   test("block tells the model which argument, and that vouches for nothing", async () => {
@@ -300,6 +311,12 @@ describe("at startup", () => {
     await expect(start({ targets: { fetch: ["uri"] } }, { accepts: ["tools"] })).rejects.toThrow(
       'unknown argument "uri"',
     );
+  });
+
+  test("targets that are never checked are warned of", async () => {
+    const hooks = [confine({ harmless: ["sendMail"], targets: { sendMail: ["to"] } })];
+    const { logs } = await testRun({ tools: mailTools().tools, hooks }, ["Hi"]);
+    expect(logs[0]).toMatchObject({ msg: 'hook "confine": "sendMail" is harmless, so its targets are not checked' });
   });
 
   test("each branch of a union has arguments", async () => {
