@@ -168,7 +168,10 @@ function toRecording(
     const child = children.get(call.callId);
     if (child) call[call.result?.pendingRunId || child.calls.has(call.callId) ? "deferred" : "subAgent"] = child;
   }
-  const isLogged = log.length > 0 || [...calls.values()].some(({ deferred }) => deferred?.verdicts.length);
+  // A run that was paused before its server had an audit log has only its later entries there.
+  const hasLostAsks = log.filter(({ action }) => action === "ask").length < run.decisions.length;
+  const isLogged =
+    !hasLostAsks && (log.length > 0 || [...calls.values()].some(({ deferred }) => deferred?.verdicts.length));
   const decided = isLogged ? placeEntries(run, log, calls, timeline) : inferDecisions(run, hooks, calls);
   const verdicts = [...(decided ?? []), ...countsIn(run, hooks, log)];
 

@@ -5,8 +5,9 @@ import { join } from "node:path";
 import { agentTool, anthropic, confine, type Hook, mask, redact, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import * as z from "zod";
+import { SECRET } from "../../release/module.ts";
 import { shopModule } from "../../release/shop.ts";
 import { scratch, serve } from "../../support/app.ts";
 import { PEOPLE } from "../../support/people.ts";
@@ -484,6 +485,8 @@ test("under passthrough, a run is judged across its requests, and an embedding i
 });
 
 test("what 0.2.0 stored is judged by its traces", async () => {
+  vi.stubEnv("HOOKLINE_SECRET", SECRET);
+  onTestFinished(() => void vi.unstubAllEnvs());
   const path = join(scratch(), "db");
   copyFileSync(join(import.meta.dirname, "../../release/0.2.0/sqlite.db"), path);
   const server = await serve(shopModule(sqliteStore(path)));
@@ -492,4 +495,8 @@ test("what 0.2.0 stored is judged by its traces", async () => {
   const careless = shopModule(undefined);
   careless.agents.shop.hooks[1] = { name: "careful", beforeTool() {} };
   expect((await replay(careless)).flatMap(({ changes }) => changes)).toEqual(["-careful ask"]);
+
+  const [{ id, approvals }] = (await server.as("root").get("/v1/runs?status=paused")).data;
+  expect((await server.as("sam").decide(id, approvals[0].approvalId)).status).toBe(200);
+  expect(await replay(shopModule(undefined))).toMatchObject(Array(4).fill({ changes: [], skipped: undefined }));
 });
