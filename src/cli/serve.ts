@@ -148,15 +148,20 @@ interface ChosenStore {
   label: string;
 }
 
+/** Taken for a path, one of these would make a private database, with its password in the file's name and the log. */
+const CONNECTION_STRING = /:\/\/|^\W*postgres(ql)?:|(^|[\s;"'])(host|password|dbname)\s*=/i;
+
 /** Loads only the driver that is needed. The store is not opened yet. */
 async function chooseStore(db: string | undefined, fromModule: Store | undefined): Promise<ChosenStore> {
   if (db === undefined && fromModule) return { store: fromModule, label: fromModule.kind };
   const where = db ?? ".hookline/hookline.db";
   if (where === ":memory:") return { store: memoryStore(), label: "memory" };
   const [, scheme] = /^([a-z][\w+.-]*):\/\//i.exec(where) ?? [];
-  if (!scheme) return { store: (await import("../sqlite.ts")).sqliteStore(where), label: `sqlite ${where}` };
-  if (!/^postgres(ql)?$/i.test(scheme)) {
-    throw new ConfigError(`the database must be a file's path, :memory: or a postgres:// URL, not ${scheme}://`);
+  if (!CONNECTION_STRING.test(where))
+    return { store: (await import("../sqlite.ts")).sqliteStore(where), label: `sqlite ${where}` };
+  if (!/^postgres(ql)?$/i.test(scheme ?? "")) {
+    const given = scheme ? `${scheme}://` : "a URL in quotes or another kind of connection string";
+    throw new ConfigError(`the database must be a file's path, :memory: or a postgres:// URL, not ${given}`);
   }
   return { store: (await import("../postgres.ts")).postgresStore(where), label: "postgres" };
 }

@@ -97,6 +97,17 @@ test("gives entries to the module's own log, and still says where it listens", a
   expect(server.logs().map(({ msg }) => msg)).toEqual(["listening"]);
 });
 
+test.each([
+  '"postgres://ann:hunter2@127.0.0.1:1/db"',
+  "postgres:/ann:hunter2@127.0.0.1:1/db",
+  "jdbc:postgresql://127.0.0.1:1/db?password=hunter2",
+  "host=127.0.0.1 password=hunter2",
+])("the database %s is not taken for a file, nor repeated", async (HOOKLINE_DB) => {
+  const { code, stdout, stderr } = await runCli(["serve", "--port", "0"], { config: module(), env: { HOOKLINE_DB } });
+  expect([code, stderr]).toEqual([1, expect.stringContaining("the database must be")]);
+  expect(stdout + stderr).not.toContain("hunter2");
+});
+
 test("goes beyond loopback only with auth or --no-auth", async () => {
   // The database is refused before any port is taken, so getting as far as it shows that the host was allowed.
   const args = ["serve", "--port", "0", "--host", "0.0.0.0", "--db", "mysql://user:hunter2@db/x"];
