@@ -930,13 +930,13 @@ paths:
               - day,model
         - name: from
           in: query
-          description: The first UTC day to count.
+          description: The first UTC day to count. An instant stands for its whole day.
           schema:
             type: string
             format: date
         - name: to
           in: query
-          description: The last UTC day to count.
+          description: The last UTC day to count. An instant stands for its whole day.
           schema:
             type: string
             format: date

@@ -149,8 +149,10 @@ const ofUser = () => z.string().optional().describe("Only this user's.");
 export const ThreadQuery = z.lazy(() => PageQuery.unwrap().extend({ user: ofUser() }));
 export type ThreadQuery = z.infer<typeof ThreadQuery>;
 
+const DAY_OR_TIME = "Must be a UTC day, such as 2026-01-31, or an instant, such as 2026-01-31T09:00:00Z";
+
 export const dayOrTime = z.lazy(() =>
-  z.union([z.iso.date(), z.iso.datetime({ offset: true })], "Must be a UTC day, such as 2026-01-31"),
+  z.union([z.iso.date(DAY_OR_TIME), z.iso.datetime({ offset: true, error: DAY_OR_TIME })], DAY_OR_TIME),
 );
 
 /** A query's `from` or `to`. */
@@ -194,8 +196,8 @@ export const UsageQuery = z.lazy(() =>
       .enum([...USAGE_KEYS, ...keyPairs()], "Must be user, agent, model or day, or two of them, as in user,model")
       .default("day")
       .describe("What to add up by: one key, or two."),
-    from: day("The first UTC day to count."),
-    to: day("The last UTC day to count."),
+    from: day("The first UTC day to count. An instant stands for its whole day."),
+    to: day("The last UTC day to count. An instant stands for its whole day."),
     user: ofUser(),
   }),
 );

@@ -14,6 +14,17 @@ async function provider(script: Script) {
   return { ...upstream, options: { baseUrl: upstream.baseUrl, model: "mock" } };
 }
 
+test("a budget's function that gives no number fails the request, and is named to the caller and the log", async () => {
+  const server = await serveScript(
+    ["ok"],
+    {},
+    budgetOf(() => Number.NaN),
+  );
+  const message = "limits.tokensPerDay gave something that is not a number of tokens";
+  expect(await server.run()).toMatchObject({ status: 500, body: { error: { code: "internal_error", message } } });
+  expect(server.logs).toMatchObject([{ msg: message }]);
+});
+
 describe("a budget's function that never settles", () => {
   async function serveHung(admissionMs: number) {
     const tenant = vi.fn((auth) => (auth.tenant === "hung" ? new Promise(() => {}) : 100));

@@ -298,3 +298,17 @@ test("a Durable Object takes both secrets from its env, and says when they open 
   const right = await wrong.restart({ env: { HOOKLINE_SECRET: "b", HOOKLINE_SECRET_PREVIOUS: "a" } });
   expect((await right.run({ threadId: "t" })).body.output).toBe("2");
 });
+
+test("a secret with a stray line ending is warned of, since it looks the same as one without", async () => {
+  onTestFinished(() => void vi.unstubAllEnvs());
+  async function warnedOf(secret: string, previous: string) {
+    useSecrets(secret, previous);
+    const { logs } = await serve({
+      store: sqliteStore(`${scratch()}/db`),
+      agents: { main: { model: scriptedModel([]) } },
+    });
+    return logs.filter(({ msg }) => msg.includes("white space")).map(({ msg }) => msg.split(" ")[0]);
+  }
+  expect(await warnedOf("a\r", "b c")).toEqual(["HOOKLINE_SECRET"]);
+  expect(await warnedOf("a", "b\n")).toEqual(["HOOKLINE_SECRET_PREVIOUS"]);
+});

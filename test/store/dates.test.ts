@@ -95,5 +95,5 @@ test("GET /v1/runs takes from and to, and refuses what is no day", async () => {
   const day = createdAt.slice(0, 10);
   expect((await server.get(`/v1/runs?from=${day}&to=${day}`)).data).toMatchObject([{ id }]);
   expect((await server.get("/v1/runs?to=2020-01-01")).data).toEqual([]);
-  expect((await server.get("/v1/runs?from=Tuesday")).error.message).toContain("from: Invalid ISO date");
+  expect((await server.get("/v1/runs?from=2026-01-31T09:00:00")).error.message).toContain("from: Must be a UTC day");
 });

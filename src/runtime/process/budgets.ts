@@ -36,7 +36,9 @@ export async function allowanceOf(auth: Auth, limits: Limits, name: BudgetName):
 async function limitOf(name: BudgetName, budget: Budget | undefined, auth: Auth): Promise<number | undefined> {
   const limit = typeof budget === "function" ? await budget(auth) : budget;
   if (limit === undefined || limit === null || limit >= 0) return limit ?? undefined;
-  throw new TypeError(`limits.${name} gave something that is not a number of ${BUDGETS[name].word}`);
+  const message = `limits.${name} gave something that is not a number of ${BUDGETS[name].word}`;
+  // A refusal that has a cause is logged too.
+  throw Object.assign(new Refusal("internal_error", message), { cause: new TypeError(message) });
 }
 
 /** For `limits.costPerDay`: throws if a model that the agents name has no price. */

@@ -1,5 +1,6 @@
 // What a server does as it opens its store.
 
+import { secretFromEnvironment } from "../../store/common.ts";
 import { checkpointOwner } from "../run/state.ts";
 import { openRow } from "../run/thread-state.ts";
 import { isSealed } from "../seal.ts";
@@ -7,6 +8,11 @@ import type { Services } from "../services.ts";
 
 /** Logs an error if the store has sealed records, and this server's secrets open none of a small sample. */
 export async function checkSecret({ store, sealer, log }: Services): Promise<void> {
+  for (const name of ["HOOKLINE_SECRET", "HOOKLINE_SECRET_PREVIOUS"]) {
+    // It is not trimmed, since what it has sealed so far would no longer open.
+    if (/^\s|\s$/.test(secretFromEnvironment(name) ?? ""))
+      log("warn", `${name} begins or ends with white space, such as a CRLF file leaves, which counts as part of it`);
+  }
   const sample = await store.sealedSample();
   const attempts = [
     ...sample.states
