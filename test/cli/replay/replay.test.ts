@@ -5,9 +5,8 @@ import { join } from "node:path";
 import { agentTool, anthropic, confine, type Hook, mask, redact, tool } from "hookline";
 import { sqliteStore } from "hookline/sqlite";
 import { scriptedModel } from "hookline/testing";
-import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import * as z from "zod";
-import { SECRET } from "../../release/module.ts";
 import { shopModule } from "../../release/shop.ts";
 import { scratch, serve } from "../../support/app.ts";
 import { PEOPLE } from "../../support/people.ts";
@@ -485,8 +484,6 @@ test("under passthrough, a run is judged across its requests, and an embedding i
 });
 
 test("what 0.2.0 stored is judged by its traces", async () => {
-  vi.stubEnv("HOOKLINE_SECRET", SECRET);
-  onTestFinished(() => void vi.unstubAllEnvs());
   const path = join(scratch(), "db");
   copyFileSync(join(import.meta.dirname, "../../release/0.2.0/sqlite.db"), path);
   const server = await serve(shopModule(sqliteStore(path)));
@@ -495,8 +492,13 @@ test("what 0.2.0 stored is judged by its traces", async () => {
   const careless = shopModule(undefined);
   careless.agents.shop.hooks[1] = { name: "careful", beforeTool() {} };
   expect((await replay(careless)).flatMap(({ changes }) => changes)).toEqual(["-careful ask"]);
+});
 
-  const [{ id, approvals }] = (await server.as("root").get("/v1/runs?status=paused")).data;
-  expect((await server.as("sam").decide(id, approvals[0].approvalId)).status).toBe(200);
-  expect(await replay(shopModule(undefined))).toMatchObject(Array(4).fill({ changes: [], skipped: undefined }));
+test("a run whose ask is older than the audit log, and whose approval is not, is judged by its trace too", async () => {
+  const store = sqliteStore(join(scratch(), "db"));
+  const server = await serve({ ...shop([askOver(0)]), store });
+  const { id, approvals } = (await server.run({ input: "refund 5" })).body;
+  await store.pruneAudit(Date.now() + 1);
+  expect((await server.decide(id, approvals[0].approvalId)).body.status).toBe("completed");
+  expect(await replayed(server.url, shop([askOver(0)]))).toMatchObject([{ changes: [], skipped: undefined }]);
 });
