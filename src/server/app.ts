@@ -1,4 +1,4 @@
-import type { Context, ExecutionContext, Hono } from "hono";
+import type { Context, ExecutionContext, Hono, Next } from "hono";
 import { HonoBase } from "hono/hono-base";
 import type { Result } from "hono/router";
 import { TrieRouter } from "hono/router/trie-router";
@@ -44,6 +44,7 @@ export async function createServer(config: CheckedConfig): Promise<App & { runti
   const app = createRouter(runtime.refusal);
   if (worker)
     for (const path of [...KEYED, ...PUBLIC]) app.use(path, (c, next) => worker.serve(isPlainWorker(c), next));
+  if (isWorkerd && !authenticate) for (const path of KEYED) app.use(path, refuseIfKeysAreBound);
   addGuards(app, config, authenticate);
   addRoutes(app, config, runtime);
 
@@ -92,6 +93,12 @@ export function addGuards(app: Hono<Env>, config: CheckedConfig, authenticate: A
 export function addRoutes(app: Hono<Env>, config: CheckedConfig, runtime: Runtime): void {
   for (const route of ROUTES)
     if (config.console !== false || !CONSOLE_ROUTES.includes(route)) mount(app, runtime, route);
+}
+
+/** At most compatibility dates a Worker's bindings are not in `process.env`, and a server that was given keys would be open. */
+function refuseIfKeysAreBound(c: Context<Env>, next: Next): Promise<void> {
+  if (!c.env?.HOOKLINE_API_KEYS) return next();
+  throw new Refusal("internal_error", "HOOKLINE_API_KEYS is bound, but is not in process.env; give createApp its auth");
 }
 
 /** Only a plain Worker's context has this method. Hono throws if it was given no context. */

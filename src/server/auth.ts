@@ -1,7 +1,8 @@
 import type { Config } from "../runtime/config/config.ts";
-import { copyClaims, type Identity, type Tenant, TenantShape } from "../runtime/config/identity.ts";
+import { copyClaims, IDENTITY_KEYS, type Identity, type Tenant, TenantShape } from "../runtime/config/identity.ts";
 import { createLog, type Log } from "../runtime/process/log.ts";
 import { ConfigError, Refusal } from "../schema/errors.ts";
+import { isRecord } from "../schema/json.ts";
 import type { Auth } from "../schema/scope.ts";
 import { Role } from "../schema/terms.ts";
 import type { Awaitable } from "../util/async.ts";
@@ -98,6 +99,7 @@ function environment(name: string): string | undefined {
 }
 
 const NO_ROLE = 'auth gave a user with no role, who has the whole tenant. Give role: "user", "approver" or "admin"';
+const UNKNOWN_KEY = `auth gave a key that is none of ${IDENTITY_KEYS.join(", ")}. It is ignored, so check its spelling`;
 const UNKNOWN_ROLE = 'auth gave a role other than "user", "approver" or "admin". It counts as "user"';
 
 /**
@@ -115,6 +117,7 @@ function createIdentifier(log: Log, warn: Warn): (given: unknown) => Auth {
     const identity: Identity = typeof checked.data === "string" ? { tenant: checked.data } : checked.data;
     const { role: givenRole, claims, canApprove = true, ...who } = identity;
     const role = givenRole === undefined ? undefined : (Role.options.find((known) => known === givenRole) ?? "user");
+    if (isRecord(given) && Object.keys(given).some((key) => !IDENTITY_KEYS.includes(key))) warn(UNKNOWN_KEY);
     if (role !== givenRole) warn(UNKNOWN_ROLE);
     if (!role && who.user !== undefined) warn(NO_ROLE);
     return Object.freeze({

@@ -68,6 +68,7 @@ async function readBytes(request: Request, limit: number): Promise<Uint8Array> {
   const within = (bytes: number) => requireWithin(bytes, limit);
   within(Number(length));
   try {
+    if (request.bodyUsed) throw new Refusal("internal_error", "the body was read before hookline, as by a middleware");
     // With a Content-Length the platform has already bounded the body, and reading it in one call is much cheaper.
     if (length !== null && !request.headers.has("transfer-encoding")) {
       const bytes = new Uint8Array(await request.arrayBuffer());

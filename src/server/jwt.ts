@@ -90,7 +90,8 @@ export function jwtAuth(options: JwtAuthOptions): (request: Request) => Promise<
       throw new Refusal("unauthorized", `the token's "typ" is not that of an access or ID token`);
     }
     const mapped = options.identity ? await options.identity(payload, token) : {};
-    if (!mapped) return null;
+    // An error or a response has none of an identity's keys, and would be given all of the defaults.
+    if (!mapped || mapped instanceof Error || mapped instanceof Response) return null;
     const given = typeof mapped === "string" ? { tenant: mapped } : mapped;
     // If `identity` maps a missing claim to the tenant or the user, the token is refused. Falling back to the default
     // would let different callers share one identity.

@@ -114,6 +114,15 @@ test("its bundle imports no computed name, which Miniflare would refuse", async 
   context.expect(imported).toEqual(['"cloudflare:workers"']);
 });
 
+test("keys that are bound, and cannot be read, leave no server open", async ({ expect, onTestFinished }) => {
+  const plain = `
+    import { createApp, demoModel } from "hookline";
+    export default { fetch: (await createApp({ agents: { main: { model: demoModel() } } })).fetch };`;
+  const env = { HOOKLINE_API_KEYS: "k:acme" };
+  const worker = await startWorker({ source: plain, env, compatibilityDate: "2026-04-01", onTestFinished });
+  expect((await worker.get("/v1/me")).error.message).toContain("HOOKLINE_API_KEYS is bound");
+});
+
 test("a read of frames that two followers share goes on when the one who began it leaves", async (context) => {
   // A read outlasts the first ping, by which time workerd has noticed that a client has left.
   const slow = `

@@ -18,6 +18,7 @@ test.each([
   ],
   [{ ...ann, role: "Admin" }, { ...ann, role: "user", canApprove: false }, /^[^\n]*counts as[^\n]*$/],
   [ann, { ...ann, canApprove: true }, /^[^\n]*no role[^\n]*$/],
+  [{ tenant: "acme", userId: "ann" }, { tenant: "acme", canApprove: true }, /^[^\n]*check its spelling[^\n]*$/],
   [{ tenant: "acme", role: "user" }, 500, /user: Required/],
   [{ ...ann, claims: { at: new Date(0) } }, 500, /claims: Must be/],
 ])("auth gives %j", async (given, expected, logged) => {
@@ -147,3 +148,10 @@ test("jwtAuth caches keys, follows a rotation, and is 503 without them", async (
   expect(await call(a.privateKey, "a")).toBe(503);
   expect((await call(b.privateKey, "b")).user).toBe("ann");
 });
+
+test.each([new Error("no"), new Response("no", { status: 403 })])(
+  "jwtAuth refuses a token for which identity gives %o",
+  async (no) => {
+    expect(await statusOf(await serveAuth(jwtAuth({ secret, ...parties, identity: () => no })), {})).toBe(401);
+  },
+);

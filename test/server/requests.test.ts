@@ -242,3 +242,13 @@ test("the middleware of an app that it is mounted in sees a refusal, though a pa
   const response = await host.request("/v1/runs/none?colour=red");
   expect([response.headers.get("x-hookline-ignored"), errors]).toEqual(["colour", ["no such run"]]);
 });
+
+test("a middleware that has read the body is named as the cause", async () => {
+  const { app } = (await serveScript([])).app;
+  const host = new Hono().use((c, next) => c.req.json().then(next)).route("/", app);
+  const response = await host.request("/v1/runs", { method: "POST", body: '{"input":"hi"}' });
+  expect([response.status, (await response.json()).error.message]).toEqual([
+    500,
+    expect.stringContaining("middleware"),
+  ]);
+});

@@ -34,6 +34,8 @@ const IdentityShape = z
     message: `Must be a JSON object of at most ${MAX_CLAIMS} characters`,
   });
 
+export const IDENTITY_KEYS: readonly string[] = Object.keys(IdentityShape.shape);
+
 export const TenantShape = z.union(
   [name, IdentityShape],
   "Must be a tenant's name, or { tenant, user?, role?, canApprove?, claims? }",
