@@ -47,6 +47,9 @@ export function coverageOf(agent: Agent): Coverage {
     const absent = hooks.filter((hook) => !hook.modes.includes(mode));
     return absent.length > 0 ? [{ mode, routes: [...ROUTES[mode]], hooks: byPoint(absent) }] : [];
   });
+  const beforeRun = hooks.filter(({ point }) => point === "beforeRun");
+  if (agent.accepts.includes("passthrough") && beforeRun.length > 0)
+    skipped.push({ mode: "blocking", routes: ["/v1/embeddings"], hooks: byPoint(beforeRun) });
   return {
     name,
     model,

@@ -27,3 +27,10 @@ test("the banner has the presets that are on, and internal agents, which its cur
   ]);
   expect(startup.curl).toContain(`-d '{"input":"hello"}'`);
 });
+
+test("the banner says that embeddings skip beforeRun", async () => {
+  const config = `import { demoModel } from "hookline";
+    export default { agents: { main: { model: demoModel(), accepts: ["passthrough"] } }, hooks: [{ name: "guard", beforeRun() {} }] };`;
+  const { startup } = await startCli({ config });
+  expect(startup.agents[0].skipped).toMatchObject([{ routes: ["/v1/embeddings"], hooks: { beforeRun: ["guard"] } }]);
+});

@@ -164,6 +164,16 @@ describe("claudeCodeHooks", () => {
     ]);
   });
 
+  test.each([
+    ["bash(rm *)", ['the tool "bash" is not in the tools option']],
+    ["Bash (rm *)", ['the tool "Bash " is not in the tools option']],
+    ["Bash(rm *)|Bash(git *)", ["takes one rule"]],
+    ["Bash(curl * | sh)", []],
+  ])("the rule %s is warned of if it can fit no call", async (rule, expected) => {
+    await load(preToolUse({ ...command("exit 2"), if: rule }, "Bash"));
+    expect(warnings).toEqual(expected.map((text) => expect.stringContaining(text)));
+  });
+
   test.each([0, 1])("a deny wins over a rewrite at place %i", async (place) => {
     const wrap = command(prints({ hookSpecificOutput: { updatedInput: { command: "nice true" } } }));
     const hooks = [command("exit 2", { if: "Bash(true)" })].toSpliced(place, 0, wrap);

@@ -68,6 +68,9 @@ describe("PreToolUse", () => {
     ["a signal", { command: "kill -9 $$" }],
     ["bad JSON", { command: "echo '{private'" }],
     ["JSON after other output", { command: `echo private; ${prints({ decision: "block" })}` }],
+    ["a denial outside hookSpecificOutput", { command: prints({ permissionDecision: "deny" }) }],
+    ["a denial under a misspelt key", { command: specific({ permission_decision: "deny" }) }],
+    ["a verdict in hookline's own form", { command: prints({ block: "private" }) }],
     ["an unknown decision", { command: specific({ permissionDecision: "private" }) }],
   ])("fails closed on %s, naming the hook", async (_, options) => {
     const { run, result, ran, logged } = await attempt([program("PreToolUse", "", options).hook]);
@@ -75,6 +78,13 @@ describe("PreToolUse", () => {
     expect(JSON.stringify(result.output)).toContain("guard");
     expect(JSON.stringify(run) + logged()).not.toContain("private");
   });
+
+  test.each([{ ok: true }, { block: false }, { reason: "block" }, { decision: "approve", defaultAction: "block" }])(
+    "%j allows the call",
+    async (answer) => {
+      expect((await attempt([program("PreToolUse", prints(answer)).hook])).ran()).toBe(true);
+    },
+  );
 
   test("a timeout blocks, and ends the whole process group", async () => {
     const { hook, cwd } = program("PreToolUse", "sleep 600 & echo $! > pid; wait", { timeoutMs: 1000 });

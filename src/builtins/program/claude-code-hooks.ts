@@ -224,7 +224,7 @@ function toolRules(
   // A pattern is for Claude Code's names, so it does not count where it fits only our name for a mapped tool.
   const isMeant = (name: string): boolean =>
     everything || mapped.includes(name) || !Object.values(names).includes(name);
-  const passesRule = ifRule(handler.if, names, place);
+  const passesRule = ifRule(handler.if, names, place, warn);
   return {
     match: everything ? undefined : [...mapped, ...own, ...patterns],
     optionalMatch,
@@ -240,11 +240,25 @@ function isPermissionRule(matcher: string, names: ToolNames): boolean {
   return Object.hasOwn(names, tool) || /[ /]|\w:/.test(argument);
 }
 
-function ifRule(text: string | undefined, names: ToolNames, place: string): (call: ToolCall) => boolean {
+function ifRule(
+  text: string | undefined,
+  names: ToolNames,
+  place: string,
+  warn: (message: string) => void,
+): (call: ToolCall) => boolean {
   if (text === undefined) return () => true;
   const rule = RULE.exec(text.trim());
   if (!rule) throw new ConfigError(`${place}.if: Must be a rule such as "Bash(git *)"`);
   const [, tool = "", argument = "*"] = rule;
+  if (
+    !Object.entries(names)
+      .flat()
+      .some((name) => glob(tool, name))
+  )
+    warn(
+      `${place}.if: the tool ${JSON.stringify(tool)} is not in the tools option, so the rule fits only a tool of that name`,
+    );
+  if (/\)\s*[|,]\s*[\w-]+\(/.test(argument)) warn(`${place}.if takes one rule, and guards nothing with several`);
   const mayMatch = commandRule(argument);
   return ({ name, input }) => {
     const line = (input as { command?: unknown } | null | undefined)?.command;

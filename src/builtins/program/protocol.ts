@@ -102,6 +102,9 @@ function readJsonOutput(body: string, refusal: string, hook: string): Ruling {
 
   const specific = answer.hookSpecificOutput ?? {};
   const permission = specific.permissionDecision;
+  if (!permission && !answer.decision && [parsed, (parsed as JsonObject).hookSpecificOutput].some(hasRefusal)) {
+    return { failure: "answered with a refusal under a key that the protocol does not have" };
+  }
   const reason = note(specific.permissionDecisionReason) ?? note(answer.reason);
   return {
     deny: permission === "deny" || answer.decision === "block" ? (reason ?? refusal) : undefined,
@@ -113,6 +116,15 @@ function readJsonOutput(body: string, refusal: string, hook: string): Ruling {
     input: specific.updatedInput ?? undefined,
     output: specific.updatedToolOutput ?? specific.updatedMCPToolOutput ?? undefined,
   };
+}
+
+const REFUSING = /^(deny|block|ask)$/i;
+
+/** Other keys are ignored, since a service may add its own. But a misplaced refusal must not let the action through. */
+function hasRefusal(fields: unknown): boolean {
+  const refuses = ([key, value]: [string, Json]) =>
+    REFUSING.test(key) ? value : /decision|action|verdict/i.test(key) && REFUSING.test(String(value));
+  return isObject(fields) && Object.entries(fields).some(refuses);
 }
 
 /** Trimmed, and cut at the end of the line that passes the limit: the text filters would not know half of a secret. */
