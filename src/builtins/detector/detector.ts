@@ -74,9 +74,12 @@ export function detectorShape(): {
   return {
     presets: z.array(z.enum(["secrets", "pii"])).optional(),
     patterns: z.array(patternSchema()).default([]),
-    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
+    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE).overwrite(asTyped)).default([]),
   };
 }
+
+/** A value without the byte order mark or carriage return that a file's line may bring, with which it would match nothing. */
+export const asTyped = (value: string): string => value.replace(/^\ufeff(?=.)|(?<=.)\r$/g, "");
 
 /** `owner`, such as `mask()`, is named in the error for a pattern that cannot be used. */
 export function createDetector(
@@ -219,12 +222,16 @@ export interface NamedPattern {
 
 function patternSchema(): z.ZodType<RegExp | NamedPattern> {
   const regexp = z.instanceof(RegExp, { error: "expected a RegExp" });
+  const allowed = regexp.refine(
+    ({ source }) => source !== "(?:)",
+    "is empty, and allows everything: is a variable not set?",
+  );
   const named = z.strictObject({
     name: z.string().min(1),
     pattern: regexp,
     group: z.union([z.int().nonnegative(), z.string().min(1)], "expected a group's number or name").optional(),
     entropy: z.number().nonnegative().optional(),
-    allow: z.union([regexp, z.array(regexp)], "expected a RegExp or a list of them").optional(),
+    allow: z.union([allowed, z.array(allowed)], "expected a RegExp or a list of them").optional(),
     verify: functionSchema<NamedPattern["verify"]>().optional(),
   });
   return z.union([regexp, named], "expected a RegExp or { name, pattern }; a literal string goes in values");

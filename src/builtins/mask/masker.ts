@@ -13,7 +13,7 @@ import {
   type TextSpan,
 } from "../../kit.ts";
 import { isHighSurrogate, isLowSurrogate } from "../common.ts";
-import { type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
+import { asTyped, type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
 import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { MIN_LENGTH_INSIDE_A_WORD, spellings, unescapedForms, unescapeJson } from "../spellings.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
@@ -594,7 +594,7 @@ function checkValues(values: unknown): string[] {
   if (!Array.isArray(values) || values.some((value) => typeof (value ?? "") !== "string")) {
     throw new TypeError("mask(): values must return an array of strings");
   }
-  return values.map((value) => value ?? "");
+  return values.map((value) => asTyped(value ?? ""));
 }
 
 function checkMatches(returned: unknown, text: string): Match[] {

@@ -191,3 +191,18 @@ describe("an entry of ctx.secrets", () => {
     expect(text).toBe("A [secret].");
   });
 });
+
+test("values that were read from a file with a byte order mark and CRLF are found", async () => {
+  const values = "\ufeffACME-123456\r\nACME-654321\r".split("\n");
+  const input = "ACME-123456 and ACME-654321.";
+  for (const given of [values, () => values]) {
+    const { requests } = await testRun({ hooks: [mask({ values: given })] }, ["ok"], { input });
+    expect(requests[0].messages[0].content).not.toContain("ACME");
+  }
+  expect((await testRun({ hooks: [redact({ values })] }, [input])).text).toBe("[REDACTED] and [REDACTED].");
+});
+
+test("an allow that was made of an unset variable is refused", () => {
+  const patterns = [{ name: "id", pattern: /ID-\d+/, allow: new RegExp(process.env.NOT_SET) }];
+  for (const hook of [mask, redact]) expect(() => hook({ patterns })).toThrow("allows everything");
+});
