@@ -84,6 +84,8 @@ async function* streamFirst(choices: readonly Choice[], request: ModelRequest): 
       if (!kindOf(error) && !isFailureOfKey(error)) choice.downUntil = Date.now() + DOWN_MS;
       if (begun) throw error;
       failures.push(error);
+      const what = error instanceof ModelError ? error.summary : "the model call failed";
+      if (!last) request.monitor?.warn(`${what}, so the next model is tried`);
       attempt.abort(error);
     } finally {
       attempt.end();

@@ -137,8 +137,10 @@ function nativeModel(given: OpenAICompatibleOptions, api: Api): Model {
     takesFile: takesCommonFile,
     stream(request) {
       if (request.native?.dialect === api.name) return streamCall(endpoint, nativeAdapter(), request);
+      if (!request.native) return streamCall(endpoint, adapter(), request);
       // Under `fallback`, this may not be the model that the caller's own request was meant for.
-      return streamCall(endpoint, adapter(), request.native ? { ...request, native: undefined } : request);
+      request.monitor?.warn("the caller's request is translated, without the fields and tools of its own protocol");
+      return streamCall(endpoint, adapter(), { ...request, native: undefined });
     },
     ...(api.owner === "openai" && {
       async embed(request) {

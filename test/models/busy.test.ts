@@ -55,8 +55,11 @@ describe("fallback", () => {
   test("goes to the next model, names it on the run, and skips the one that is down for a while", async () => {
     const [a, b] = [await provider("a", [DOWN, DOWN, DOWN, ["back"]]), await provider("b", [["ok"]])];
     const model = fallback([a.model, b.model]);
-    const { run } = await serveApp({ agents: { main: { model } } });
+    const { run, logs } = await serveApp({ agents: { main: { model } } });
     for (const _ of [1, 2]) expect((await run()).body).toMatchObject({ output: "ok", model: "b" });
+    expect(logs.filter(({ level }) => level === "warn")).toMatchObject([
+      { model: "a", msg: expect.stringMatching(/^the provider answered 5\d\d, so the next model is tried$/) },
+    ]);
     expect(a.requests).toHaveLength(3);
     const now = vi.spyOn(Date, "now").mockReturnValue(Date.now() + 31_000);
     onTestFinished(() => now.mockRestore());

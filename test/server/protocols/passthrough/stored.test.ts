@@ -557,6 +557,7 @@ describe.each(PROTOCOLS)("%s", (protocol) => {
       const server = await serveBefore(failing, { agent: { models: { m: model } } });
       expect(await converse(server)).toEqual(["Spare 0.", "Spare 1."]);
       expect(spare.requests[1].text).toContain("A file.");
+      expect(server.logs.some(({ msg }) => msg.includes("is translated"))).toBe(other !== protocol);
       expect([...failing.refusals, ...spare.refusals]).toEqual([]);
     });
 
