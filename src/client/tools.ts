@@ -52,7 +52,7 @@ function runTools(
       // `toJson` does the same, but its module would bring zod into the client.
       return { callId, output: JSON.parse(JSON.stringify(output) ?? "null") as Json };
     } catch (error) {
-      return { callId, error: error instanceof Error ? error.message : String(error) };
+      return { callId, error: String((error as Partial<Error> | null)?.message ?? error) };
     }
   }
   signal.throwIfAborted();

@@ -24,6 +24,8 @@ export async function checkChunking(
   text: string,
   { channel = "text", ...options }: ChunkingOptions = {},
 ): Promise<ChunkingResult> {
+  if (channel !== "text" && channel !== "reasoning") throw new TypeError('channel must be "text" or "reasoning"');
+
   async function publish(deltas: string[]): Promise<{ actual: string; error?: string }> {
     // The script is a function rather than a list, because a hook may ask the model to try again.
     const { events, run, requests } = await testRun({ hooks }, () => ({ [channel]: deltas }), options);

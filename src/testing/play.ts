@@ -6,7 +6,7 @@ import type { LogEntry } from "../runtime/process/log.ts";
 import type { RunHandle } from "../runtime/readers/follow.ts";
 import { createRuntime, type Runtime } from "../runtime/runtime.ts";
 import type { Approval, Frame, ToolRequest } from "../schema/events.ts";
-import { toJson } from "../schema/json.ts";
+import { isRecord, toJson } from "../schema/json.ts";
 import { RunRequest } from "../schema/requests.ts";
 import type { Run } from "../schema/runs.ts";
 import type { Mode } from "../schema/terms.ts";
@@ -112,7 +112,10 @@ export async function drive(runtime: Runtime, options: PlayOptions & Pick<RunReq
 async function answersFor({ approvals, toolRequests }: Run, { approve, runTool }: PlayOptions): Promise<WaitAnswer[]> {
   const answers: WaitAnswer[] = [];
   for (const approval of approve ? approvals : []) {
-    answers.push({ approvalId: approval.approvalId, decision: (await approve?.(approval)) ? "approve" : "deny" });
+    const given: unknown = await approve?.(approval);
+    // A denial in the form that the client takes would be truthy.
+    if ((isRecord(given) ? given.decision : given) === "deny") throw new TypeError("approve must return true or false");
+    answers.push({ approvalId: approval.approvalId, decision: given ? "approve" : "deny" });
   }
   for (const request of runTool ? toolRequests : []) {
     try {

@@ -20,7 +20,7 @@ describe("client tools", () => {
   const SCRIPT = [{ calls: [call("a"), call("b")] }, { calls: [call("c")] }, "found"];
   const tools = {
     locate({ who }: { who: string }) {
-      if (who === "b") throw new Error("no signal");
+      if (who === "b") throw { message: "no signal" };
       return who === "a" ? { city: "Oslo" } : undefined;
     },
   };

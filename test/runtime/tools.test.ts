@@ -16,6 +16,23 @@ describe("tool calls", () => {
     expect(server.model.requests[1].messages.slice(2).map(({ output }) => output)).toEqual(["slow", "quick"]);
   });
 
+  test.each([
+    ["Map", () => new Map([["a", 1]])],
+    ["Response", () => Response.json({ a: 1 })],
+    ["Promise", () => [1, 2].map(async (n) => n)],
+  ])("that return a %s are warned of, since the model gets nothing of it", async (kind, run) => {
+    const server = await serveScript([calling("get"), "ok"], { tools: { get: spyTool(run) } });
+    await server.run();
+    expect(server.logs[0]).toMatchObject({ level: "warn", msg: expect.stringContaining(`returned a ${kind}`) });
+  });
+
+  test.each([Buffer.from("PNG"), "data:image/png;base64,UE5H"])("fail if they show %o as base64", async (data) => {
+    const show = spyTool((_, ctx) => ctx.showFile({ mediaType: "image/png", data }));
+    const server = await serveScript([calling("show"), "ok"], { tools: { show } });
+    const { items } = (await server.run()).body;
+    expect(items[2]).toMatchObject({ status: "error", output: expect.stringContaining("showFile takes") });
+  });
+
   test("are described to the model by their schema", async () => {
     const order = tool({
       description: "Find",

@@ -132,3 +132,10 @@ test("testRun has a user, an approver and a client", async () => {
   ]);
   expect(run.items[2]).toMatchObject({ status: "ok", output: "locate: Paris" });
 });
+
+test("a mistake that would make a test pass is refused", async () => {
+  const agent = { tools: { order: order() }, hooks: [{ name: "ask", beforeTool: () => ({ ask: "Sure?" }) }] };
+  for (const denial of ["deny", { decision: "deny" }])
+    await expect(testRun(agent, CALL, { approve: () => denial })).rejects.toThrow("true or false");
+  await expect(checkChunking([shout], "a cat", { channel: "text.delta" })).rejects.toThrow("channel must be");
+});

@@ -218,7 +218,7 @@ async function execute(run: ActiveRun, call: StepCall, tool: Tool, input: unknow
     attach: (key, value) => void attached.set(key, toJson(value)),
     emit: (event, data) =>
       open && !abort.signal.aborted ? run.core.emitter.emit(event, data, true) : Promise.resolve(),
-    showFile: (file) => void (open && files.push(withSniffedType(file))),
+    showFile: (file) => void (open && files.push(withSniffedType(requireFile(file)))),
     // A hook that fails here has aborted the run. The tool still gets an answer, so that it can attach its record.
     findSecrets: (text) => hooks.findSecrets(text).catch(() => [{ start: 0, end: text.length }]),
     [SUB_AGENT]: (agent, task) => runSubAgent(run, call, agent, task, signal),
@@ -250,6 +250,8 @@ async function execute(run: ActiveRun, call: StepCall, tool: Tool, input: unknow
     close();
     if (interruption) output = message = interruption;
     else output = await slicedIfHeavy(returned, toJsonInSteps(returned));
+    const lost = NOT_JSON.find((kind) => isInstance(Array.isArray(returned) ? returned[0] : returned, kind));
+    if (lost) log.write("warn", `tool "${name}" returned a ${lost.name}, which is {} as JSON`, { tool: name });
   } catch (thrown) {
     close();
     message = interruption ?? messageOf(thrown);
@@ -336,4 +338,14 @@ function asParentShowed({ published }: Exit, callId: string, task: string): (tur
     message?.role !== "tool" && message?.content === task && typeof shown === "string"
       ? [rewriteMessage(message, { content: shown })]
       : [];
+}
+
+/** What a tool returns when its author has forgotten a conversion or an `await`. */
+const NOT_JSON: readonly (abstract new (...args: never[]) => unknown)[] = [Map, Set, Promise, Response];
+
+/** Bytes or a data URL would otherwise be sent to the provider as if they were base64. */
+function requireFile(file: MessageFile): MessageFile {
+  const isBase64 = typeof file?.data === "string" && /^[\w+/=\s-]*$/.test(file.data.slice(0, 64));
+  if (isBase64 && typeof file.mediaType === "string") return file;
+  throw new TypeError("showFile takes { mediaType, data }, with the data as a string in base64");
 }
