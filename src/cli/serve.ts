@@ -149,7 +149,7 @@ interface ChosenStore {
 }
 
 /** Taken for a path, one of these would make a private database, with its password in the file's name and the log. */
-const CONNECTION_STRING = /:\/\/|^\W*postgres(ql)?:|(^|[\s;"'])(host|password|dbname)\s*=/i;
+const CONNECTION_STRING = /:\/\/|^\W*postgres(ql)?:|^[^/\\]+:[^/\\]*@|(^|[\s;"'])(host|password|dbname)\s*=/i;
 
 /** Loads only the driver that is needed. The store is not opened yet. */
 async function chooseStore(db: string | undefined, fromModule: Store | undefined): Promise<ChosenStore> {

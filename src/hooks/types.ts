@@ -38,7 +38,10 @@ export interface Hook<Type extends EventType = EventType> {
   innermost?: boolean;
   /** Puts this hook's `onText` after those of all hooks without this option, so that it sees the text as they leave it. */
   filtersLast?: boolean;
-  /** Says that this hook keeps untrusted text from driving tools, so that `mask` need not warn at startup and its asks are always shown. */
+  /**
+   * Says that this hook keeps untrusted text from driving tools, so that `mask` need not warn at startup. An approver is
+   * always shown this hook's ask.
+   */
   confines?: boolean;
   /** A `threadState` that was sealed under an unknown secret starts empty. Without this, reading it fails the hook. */
   optionalThreadState?: boolean;

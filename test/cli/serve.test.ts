@@ -102,6 +102,7 @@ test.each([
   "postgres:/ann:hunter2@127.0.0.1:1/db",
   "jdbc:postgresql://127.0.0.1:1/db?password=hunter2",
   "host=127.0.0.1 password=hunter2",
+  "ann:hunter2@127.0.0.1:1/db",
 ])("the database %s is not taken for a file, nor repeated", async (HOOKLINE_DB) => {
   const { code, stdout, stderr } = await runCli(["serve", "--port", "0"], { config: module(), env: { HOOKLINE_DB } });
   expect([code, stderr]).toEqual([1, expect.stringContaining("the database must be")]);

@@ -136,6 +136,16 @@ test.each([
   expect(server.logs.filter(({ level }) => level === "warn")).toMatchObject([{ truncatedChars }]);
 });
 
+test("a run warns once of a cut that each of its steps needs", async () => {
+  const server = await serveScript([calling("act"), "ok"], {
+    tools: { act: spyTool() },
+    compaction: { maxTokens: 1000 },
+  });
+  const { of } = await server.stream({ input: "and so on ".repeat(1000) });
+  expect(of("context.info").filter(({ truncatedChars }) => truncatedChars)).toHaveLength(2);
+  expect(server.logs.filter(({ level }) => level === "warn")).toHaveLength(1);
+});
+
 test("the provider's own count decides when to compact", async () => {
   const turnsUntilSummary = async (options) => {
     const server = await serveScript(provider(options), { compaction: { maxTokens: 3000, keepLast: 2 } });

@@ -167,7 +167,7 @@ describe("claudeCodeHooks", () => {
   test.each([
     ["bash(rm *)", ['the tool "bash" is not in the tools option']],
     ["Bash (rm *)", ['the tool "Bash " is not in the tools option']],
-    ["Bash(rm *)|Bash(git *)", ["takes one rule"]],
+    ["Bash(rm *) || Bash(git *)", ["takes one rule"]],
     ["Bash(curl * | sh)", []],
   ])("the rule %s is warned of if it can fit no call", async (rule, expected) => {
     await load(preToolUse({ ...command("exit 2"), if: rule }, "Bash"));

@@ -71,6 +71,7 @@ describe("PreToolUse", () => {
     ["a denial outside hookSpecificOutput", { command: prints({ permissionDecision: "deny" }) }],
     ["a denial under a misspelt key", { command: specific({ permission_decision: "deny" }) }],
     ["a verdict in hookline's own form", { command: prints({ block: "private" }) }],
+    ["a misspelt hookSpecificOutput", { command: prints({ hook_specific_output: { permissionDecision: "deny" } }) }],
     ["an unknown decision", { command: specific({ permissionDecision: "private" }) }],
   ])("fails closed on %s, naming the hook", async (_, options) => {
     const { run, result, ran, logged } = await attempt([program("PreToolUse", "", options).hook]);
@@ -79,12 +80,19 @@ describe("PreToolUse", () => {
     expect(JSON.stringify(run) + logged()).not.toContain("private");
   });
 
-  test.each([{ ok: true }, { block: false }, { reason: "block" }, { decision: "approve", defaultAction: "block" }])(
-    "%j allows the call",
-    async (answer) => {
-      expect((await attempt([program("PreToolUse", prints(answer)).hook])).ran()).toBe(true);
-    },
-  );
+  test.each([
+    { ok: true },
+    { block: false, deny: [] },
+    { reason: "block" },
+    { decision: "approve", defaultAction: "block" },
+  ])("%j allows the call", async (answer) => {
+    expect((await attempt([program("PreToolUse", prints(answer)).hook])).ran()).toBe(true);
+  });
+
+  test("a rewritten result stands, whatever other keys say", async () => {
+    const answer = { verdict: "block", hookSpecificOutput: { updatedToolOutput: "[withheld]" } };
+    expect((await attempt([program("PostToolUse", prints(answer)).hook])).result.output).toBe("[withheld]");
+  });
 
   test("a timeout blocks, and ends the whole process group", async () => {
     const { hook, cwd } = program("PreToolUse", "sleep 600 & echo $! > pid; wait", { timeoutMs: 1000 });

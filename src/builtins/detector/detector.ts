@@ -74,12 +74,14 @@ export function detectorShape(): {
   return {
     presets: z.array(z.enum(["secrets", "pii"])).optional(),
     patterns: z.array(patternSchema()).default([]),
-    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE).overwrite(asTyped)).default([]),
+    values: z.array(z.string(NO_VALUE).min(1, NO_VALUE)).default([]),
   };
 }
 
-/** A value without the byte order mark or carriage return that a file's line may bring, with which it would match nothing. */
-export const asTyped = (value: string): string => value.replace(/^\ufeff(?=.)|(?<=.)\r$/g, "");
+/** A listed value, and the same without the byte order mark or line ending that a file may have added. */
+export function listedForms(value: string): string[] {
+  return [...new Set([value, value.replace(/^\ufeff(?=.)|(?<=.)[\r\n]+$/g, "")])];
+}
 
 /** `owner`, such as `mask()`, is named in the error for a pattern that cannot be used. */
 export function createDetector(
@@ -90,7 +92,9 @@ export function createDetector(
   const own = [
     ...patterns.map((entry, i) => compileEntry(entry, `patterns[${i}]`, owner)),
     ...values.flatMap((value, i) =>
-      spellings(value).map((text) => ({ ...compileValue(`values[${i}]`, text), id: valueId(value) })),
+      listedForms(value)
+        .flatMap(spellings)
+        .map((text) => ({ ...compileValue(`values[${i}]`, text), id: valueId(value) })),
     ),
   ];
   const ranks = new Map(own.map((rule, i) => [rule, i]));

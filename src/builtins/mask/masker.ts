@@ -13,7 +13,7 @@ import {
   type TextSpan,
 } from "../../kit.ts";
 import { isHighSurrogate, isLowSurrogate } from "../common.ts";
-import { asTyped, type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
+import { listedForms, type Match, SLICE_LENGTH, valueId } from "../detector/detector.ts";
 import { type Notebook, NoteKind, type Notes, notebookOf } from "../detector/notes.ts";
 import { MIN_LENGTH_INSIDE_A_WORD, spellings, unescapedForms, unescapeJson } from "../spellings.ts";
 import { type KnownValue, KnownValues, mergeTraits, type Occurrence, type Traits } from "./known-values.ts";
@@ -183,7 +183,7 @@ export class Masker {
       // The detector finds a value of a fixed list, but not behind a gutter, so its lines are still learnt here.
       if (valuesOf ? value.trim() === "" : !value.includes("\n")) continue;
       const traits = { rule: `values[${i}]`, ids: [this.#memory.alias(valueId(value))] };
-      if (valuesOf) this.#learn(value, traits, true);
+      if (valuesOf) for (const form of listedForms(value)) this.#learn(form, traits, true);
       for (const { start, end } of splitLines(value, { start: 0, end: value.length }) ?? []) {
         this.#learnLine(value.slice(start, end), traits);
       }
@@ -594,7 +594,7 @@ function checkValues(values: unknown): string[] {
   if (!Array.isArray(values) || values.some((value) => typeof (value ?? "") !== "string")) {
     throw new TypeError("mask(): values must return an array of strings");
   }
-  return values.map((value) => asTyped(value ?? ""));
+  return values.map((value) => value ?? "");
 }
 
 function checkMatches(returned: unknown, text: string): Match[] {

@@ -258,7 +258,7 @@ function ifRule(
     warn(
       `${place}.if: the tool ${JSON.stringify(tool)} is not in the tools option, so the rule fits only a tool of that name`,
     );
-  if (/\)\s*[|,]\s*[\w-]+\(/.test(argument)) warn(`${place}.if takes one rule, and guards nothing with several`);
+  if (/\)[\s|,&]+[\w-]+\(/.test(argument)) warn(`${place}.if takes one rule, and guards nothing with several`);
   const mayMatch = commandRule(argument);
   return ({ name, input }) => {
     const line = (input as { command?: unknown } | null | undefined)?.command;

@@ -102,9 +102,9 @@ function readJsonOutput(body: string, refusal: string, hook: string): Ruling {
 
   const specific = answer.hookSpecificOutput ?? {};
   const permission = specific.permissionDecision;
-  if (!permission && !answer.decision && [parsed, (parsed as JsonObject).hookSpecificOutput].some(hasRefusal)) {
-    return { failure: "answered with a refusal under a key that the protocol does not have" };
-  }
+  const input = specific.updatedInput ?? undefined;
+  const output = specific.updatedToolOutput ?? specific.updatedMCPToolOutput ?? undefined;
+  const hasVerdict = answer.continue === false || (permission ?? answer.decision ?? input ?? output) !== undefined;
   const reason = note(specific.permissionDecisionReason) ?? note(answer.reason);
   return {
     deny: permission === "deny" || answer.decision === "block" ? (reason ?? refusal) : undefined,
@@ -113,18 +113,23 @@ function readJsonOutput(body: string, refusal: string, hook: string): Ruling {
     halt: answer.continue === false ? (note(answer.stopReason) ?? `hook "${hook}" stopped the run`) : undefined,
     context: note(specific.additionalContext),
     notice: note(answer.systemMessage),
-    input: specific.updatedInput ?? undefined,
-    output: specific.updatedToolOutput ?? specific.updatedMCPToolOutput ?? undefined,
+    input,
+    output,
+    failure: !hasVerdict && hasRefusal(parsed) ? "answered with a refusal under the wrong key" : undefined,
   };
 }
 
-const REFUSING = /^(deny|block|ask)$/i;
+const REFUSING = /^(deny|denied|block|blocked|ask)$/i;
 
-/** Other keys are ignored, since a service may add its own. But a misplaced refusal must not let the action through. */
+/** Unknown keys are ignored, since a service may add its own. But a misplaced refusal must not let the action through. */
 function hasRefusal(fields: unknown): boolean {
-  const refuses = ([key, value]: [string, Json]) =>
-    REFUSING.test(key) ? value : /decision|action|verdict/i.test(key) && REFUSING.test(String(value));
-  return isObject(fields) && Object.entries(fields).some(refuses);
+  if (!isObject(fields)) return false;
+  return Object.entries(fields).some(([key, value]) => {
+    if (REFUSING.test(key))
+      return Array.isArray(value) ? value.length > 0 : value === true || (typeof value === "string" && value !== "");
+    if (/^hook.?specific/i.test(key)) return hasRefusal(value);
+    return /decision|action|verdict/i.test(key) && typeof value === "string" && REFUSING.test(value);
+  });
 }
 
 /** Trimmed, and cut at the end of the line that passes the limit: the text filters would not know half of a secret. */

@@ -87,8 +87,9 @@ const occasionOf = (approvalId: string): string => approvalId.slice(approvalId.l
 export function logAsked({ core }: ActiveRun, call: StepCall, approval: PendingApproval, shown?: string): void {
   for (const { hook, reason } of approval.asks ?? []) {
     const note = noteOf("ask", hook, call, occasionOf(approval.approvalId));
-    if (reason === approval.reason || shown === undefined) core.audit.add(note, shown);
-    else core.audit.addRaw(note, reason);
+    if (shown !== undefined && !approval.reason.includes(reason)) core.audit.addRaw(note, reason);
+    // If a hook has changed the whole, no part of it is stored as it was.
+    else core.audit.add(note, shown === approval.reason ? reason : shown);
   }
 }
 

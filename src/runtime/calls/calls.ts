@@ -250,7 +250,7 @@ async function execute(run: ActiveRun, call: StepCall, tool: Tool, input: unknow
     close();
     if (interruption) output = message = interruption;
     else output = await slicedIfHeavy(returned, toJsonInSteps(returned));
-    const lost = NOT_JSON.find((kind) => isInstance(Array.isArray(returned) ? returned[0] : returned, kind));
+    const lost = lostInJson(Array.isArray(returned) ? returned[0] : returned);
     if (lost) log.write("warn", `tool "${name}" returned a ${lost.name}, which is {} as JSON`, { tool: name });
   } catch (thrown) {
     close();
@@ -340,8 +340,10 @@ function asParentShowed({ published }: Exit, callId: string, task: string): (tur
       : [];
 }
 
-/** What a tool returns when its author has forgotten a conversion or an `await`. */
-const NOT_JSON: readonly (abstract new (...args: never[]) => unknown)[] = [Map, Set, Promise, Response];
+/** The class of what a tool returns when its author has forgotten a conversion or an `await`. */
+function lostInJson(value: unknown): { name: string } | undefined {
+  return [Map, Set, Promise, Response].find((kind) => isInstance<object>(value, kind) && !("toJSON" in value));
+}
 
 /** Bytes or a data URL would otherwise be sent to the provider as if they were base64. */
 function requireFile(file: MessageFile): MessageFile {

@@ -23,6 +23,8 @@ const TURN_ON_COMPACTION =
 
 const LEFT_OUT = "[Left out, since the model's provider refused it.]";
 
+const warnedOfCut = new WeakSet<ActiveRun>();
+
 type StepModelCall = Pick<ModelCall, "model" | "request" | "native" | "onBatch">;
 
 /** Makes a step's call with as much of the context as the model will take. If it will not, tries once more with less. */
@@ -49,7 +51,9 @@ export async function callWithinWindow(run: ActiveRun, call: StepModelCall): Pro
         const info: EventOf<"context.info"> = { type: "context.info", step, messages: count, estimatedTokens };
         if (compactor?.truncatedChars) {
           info.truncatedChars = compactor.truncatedChars;
-          run.log.write("warn", "messages were cut to fit the model", { truncatedChars: info.truncatedChars });
+          if (!warnedOfCut.has(run))
+            run.log.write("warn", "messages were cut to fit the model", { truncatedChars: info.truncatedChars });
+          warnedOfCut.add(run);
         }
         // A hook may call the model again in the middle of a reply. An event there would flush the text filters early.
         return hasOutput || exit.publish([...unannounced.splice(0), info]);

@@ -93,6 +93,16 @@ describe("in a tainted thread", () => {
     expect(data.map((entry) => entry.reason).sort()).toEqual(["A quick OK?", reason.slice("A quick OK? ".length)]);
   });
 
+  test("what a hook removes from that joint reason is not in the audit log either", async () => {
+    const quick = { name: "quick", match: "sendMail", beforeTool: () => ({ ask: "Send CARD-4111?" }) };
+    const onEvent = (event) => ({ ...event, reason: event.reason.replace("CARD-4111", "it") });
+    const hooks = [quick, confine(OPTIONS), { name: "scrub", events: ["approval.request"], onEvent }];
+    const server = await serveScript([READ, send(EVIL)], { tools: mailTools().tools, hooks });
+    await server.stream();
+    const { data } = await server.get("/v1/audit?action=ask");
+    expect(data).toMatchObject(Array(2).fill({ reason: expect.stringMatching(/^Send it\? /) }));
+  });
+
   test("block tells the model which argument, and that vouches for nothing", async () => {
     const attempt = send("ann@corp.example", { cc: [EVIL] });
     const { ran, items } = await play([READ, attempt, attempt], { options: { otherwise: "block" } });

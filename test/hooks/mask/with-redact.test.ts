@@ -193,7 +193,7 @@ describe("an entry of ctx.secrets", () => {
 });
 
 test("values that were read from a file with a byte order mark and CRLF are found", async () => {
-  const values = "\ufeffACME-123456\r\nACME-654321\r".split("\n");
+  const values = ["\ufeffACME-123456\r", "ACME-654321\r\n"];
   const input = "ACME-123456 and ACME-654321.";
   for (const given of [values, () => values]) {
     const { requests } = await testRun({ hooks: [mask({ values: given })] }, ["ok"], { input });
