@@ -15,6 +15,9 @@ export type ClientRequest<T = Json> = Omit<RunRequest, "input" | "output"> & {
 };
 
 export async function toRunRequest({ input, output, ...rest }: ClientRequest<unknown>): Promise<RunRequest> {
+  // As JSON, a zod schema is its internals, which the server would take for a schema that allows anything.
+  const wrong = rest.tools?.find(({ parameters }) => isValidator(parameters));
+  if (wrong) throw new TypeError(`the parameters of "${wrong.name}" must be a JSON Schema, as z.toJSONSchema() gives`);
   return {
     ...rest,
     input: Array.isArray(input) ? await Promise.all(input.map(toMessage)) : input,
@@ -56,10 +59,16 @@ export function isSchema<T>(given: Schema<T> | JsonObject | undefined): given is
   return typeof (given as Schema<T> | undefined)?.["~standard"]?.validate === "function";
 }
 
+/**
+ * A JSON Schema that zod made also has a hidden `~standard` property. It is sent as it is, because it may have been
+ * edited since it was made.
+ */
+function isValidator(given: Schema<unknown> | JsonObject | undefined): given is Schema<unknown> {
+  return isSchema(given) && !("$schema" in given);
+}
+
 function toJsonSchema(given: Schema<unknown> | JsonObject): JsonObject {
-  // A JSON Schema that zod made also has a hidden `~standard` property. It is sent as it is, because it may have been
-  // edited since it was made.
-  if (!isSchema(given) || "$schema" in given) return given as JsonObject;
+  if (!isValidator(given)) return given;
   const { jsonSchema } = given["~standard"];
   if (!jsonSchema)
     throw new TypeError("output.schema must be a JSON Schema, or a schema that can give one, as zod's can");

@@ -26,6 +26,14 @@ describe("client tools", () => {
   };
   const OUTPUTS = [{ city: "Oslo" }, expect.stringContaining("no signal"), null];
 
+  test("that a request declares take a JSON Schema, and not zod's own", async () => {
+    const { client } = await connect(["ok"], { accepts: ["tools"] });
+    const schema = z.object({ city: z.string() });
+    const declaring = (parameters) => client.run({ input: "hi", tools: [{ name: "weather", parameters }] });
+    await expect(declaring(schema)).rejects.toThrow('"weather" must be a JSON Schema');
+    expect((await declaring(z.toJSONSchema(schema))).output).toBe("ok");
+  });
+
   test("are answered by hand, and a result counts once", async () => {
     const { client } = await connect([{ calls: [call("a")] }, { calls: [call("b")] }, "found"], { tools: { locate } });
     const stream = client.stream({ input: "hi" });
