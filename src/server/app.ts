@@ -95,7 +95,7 @@ export function addRoutes(app: Hono<Env>, config: CheckedConfig, runtime: Runtim
     if (config.console !== false || !CONSOLE_ROUTES.includes(route)) mount(app, runtime, route);
 }
 
-/** At most compatibility dates a Worker's bindings are not in `process.env`, and a server that was given keys would be open. */
+/** A Worker's bindings may not be in `process.env`, and a server that was given keys would then be open. */
 function refuseIfKeysAreBound(c: Context<Env>, next: Next): Promise<void> {
   if (!c.env?.HOOKLINE_API_KEYS) return next();
   throw new Refusal("internal_error", "HOOKLINE_API_KEYS is bound, but is not in process.env; give createApp its auth");

@@ -250,14 +250,9 @@ function ifRule(
   const rule = RULE.exec(text.trim());
   if (!rule) throw new ConfigError(`${place}.if: Must be a rule such as "Bash(git *)"`);
   const [, tool = "", argument = "*"] = rule;
-  if (
-    !Object.entries(names)
-      .flat()
-      .some((name) => glob(tool, name))
-  )
-    warn(
-      `${place}.if: the tool ${JSON.stringify(tool)} is not in the tools option, so the rule fits only a tool of that name`,
-    );
+  const known = Object.entries(names).flat();
+  if (!known.some((name) => glob(tool, name)))
+    warn(`${place}.if: the tool "${tool}" is not in the tools option, so the rule fits only a tool of that name`);
   if (/\)[\s|,&]+[\w-]+\(/.test(argument)) warn(`${place}.if takes one rule, and guards nothing with several`);
   const mayMatch = commandRule(argument);
   return ({ name, input }) => {
