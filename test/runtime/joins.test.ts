@@ -75,6 +75,22 @@ onEveryStore((database, kind) => {
     return { server: await start(), restart: start, other, dump, store };
   }
 
+  /** Stops a server while a hook has the ask of a call that does not wait. In later servers, that hook is `onEvent`. */
+  async function stopWhileAsking(onEvent) {
+    const asking = Promise.withResolvers<void>();
+    const hooksWith = (handler) => [
+      later,
+      { name: "failing", events: ["approval.request", "tool.result"], onEvent: handler },
+    ];
+    const agents = { main: { model: shop(), tools: { refund: spyTool() }, resume: true } };
+    const { open } = await database();
+    const server = await serve({ store: open(), hooks: hooksWith(() => new Promise(() => asking.resolve())), agents });
+    const id = await begin(server, { input: "Refund A1" });
+    await asking.promise;
+    await server.close();
+    return { id, open, hooks: hooksWith(onEvent), agents };
+  }
+
   describe("ifBusy: join", () => {
     test("steers the next step, from any instance, through the hooks", async () => {
       const gate = barrier();
@@ -275,18 +291,11 @@ onEveryStore((database, kind) => {
     });
 
     test.runIf(kind === "postgres")("a call is withdrawn though another instance has taken up its run", async () => {
-      const [asking, askingAgain] = [Promise.withResolvers<void>(), Promise.withResolvers<void>()];
-      function onEvent({ type }, { resumed }) {
+      const askingAgain = Promise.withResolvers<void>();
+      const { id, open, hooks, agents } = await stopWhileAsking(({ type }) => {
         if (type === "tool.result") return askingAgain.promise.then(() => Promise.reject(new Error("no")));
-        return new Promise(() => (resumed ? askingAgain : asking).resolve());
-      }
-      const hooks = [later, { name: "failing", events: ["approval.request", "tool.result"], onEvent }];
-      const agents = { main: { model: shop(), tools: { refund: spyTool() }, resume: true } };
-      const { open } = await database();
-      const first = await serve({ store: open(), hooks, agents });
-      const id = await begin(first, { input: "Refund A1" });
-      await asking.promise;
-      await first.close();
+        return new Promise(() => askingAgain.resolve());
+      });
 
       const store = open();
       const { adopt } = store;
@@ -522,18 +531,9 @@ onEveryStore((database, kind) => {
 
   /** Restarts a run that then fails with a call to withdraw. The call's run is recovered only after the parent's step. */
   async function failAheadOfCall(step: "looks for it" | "ends") {
-    const asking = Promise.withResolvers<void>();
-    function onEvent({ type }, { resumed }) {
+    const { id, open, hooks, agents } = await stopWhileAsking(({ type }) => {
       if (type === "tool.result") throw new Error("no");
-      return resumed ? undefined : new Promise(() => asking.resolve());
-    }
-    const hooks = [later, { name: "failing", events: ["approval.request", "tool.result"], onEvent }];
-    const agents = { main: { model: shop(), tools: { refund: spyTool() }, resume: true } };
-    const { open } = await database();
-    const server = await serve({ store: open(), hooks, agents });
-    const id = await begin(server, { input: "Refund A1" });
-    await asking.promise;
-    await server.close();
+    });
 
     const store = open();
     const reached = Promise.withResolvers<void>();
